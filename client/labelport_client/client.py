@@ -1,0 +1,126 @@
+"""The blocking client: an `AsyncClient` on a thread of its own."""
+
+import asyncio
+import os
+import threading
+from collections import deque
+from collections.abc import Coroutine, Iterable, Iterator
+from concurrent.futures import CancelledError, Future
+from typing import Any, Self, TypeVar
+
+from .async_client import (
+    CONCURRENCY,
+    MAX_BYTES,
+    RETRIES,
+    TIMEOUT,
+    AsyncClient,
+    require_positive,
+    result_of,
+)
+from .contract import DEFAULT_URL
+from .errors import Unavailable
+from .results import Prediction, Result
+from .sources import Source, each
+
+T = TypeVar("T")
+
+
+class Client:
+    """Classifies images; one instance can be shared between threads.
+
+    The arguments are those of `AsyncClient`.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        self._client = AsyncClient(url, timeout=timeout, retries=retries, max_bytes=max_bytes)
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="labelport-client", daemon=True
+        )
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop the connections. Calls still waiting in other threads raise `Unavailable`."""
+        with self._lock:
+            if self._closed or self._process != os.getpid():
+                return
+            self._closed = True
+        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def is_ready(self, *, timeout: float = 5.0) -> bool:
+        """Whether the server answers and has the model loaded."""
+        return _wait(self._start(self._client.is_ready(timeout=timeout)))
+
+    def classify(
+        self, source: Source, top_k: int = 5, *, timeout: float | None = None
+    ) -> list[Prediction]:
+        """The `top_k` likeliest classes, best first. Raises a `LabelportError` otherwise."""
+        return _wait(self._start(self._client.classify(source, top_k, timeout=timeout)))
+
+    def classify_many(
+        self,
+        sources: Iterable[Source],
+        top_k: int = 5,
+        *,
+        concurrency: int = CONCURRENCY,
+        timeout: float | None = None,
+    ) -> Iterator[Result]:
+        """A result a source, in order, reading at most `concurrency` sources ahead."""
+        require_positive(top_k=top_k, concurrency=concurrency)
+        window: deque[Future[Result]] = deque()
+        try:
+            # The caller's iterator runs in the caller's thread: it may block, or be tied to it.
+            for source in each(sources):
+                window.append(self._start(result_of(self._client, source, top_k, timeout)))
+                while window and (len(window) >= concurrency or window[0].done()):
+                    yield _wait(window.popleft())
+            while window:
+                yield _wait(window.popleft())
+        finally:
+            for future in window:
+                future.cancel()
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if self._process != os.getpid():
+            work.close()
+            raise RuntimeError("a Client does not survive a fork; make one in each process")
+        with self._lock:
+            if self._closed:
+                work.close()
+                raise Unavailable("the client is closed")
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _wind_down(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self._client.close()
+
+
+def _wait(future: Future[T]) -> T:
+    try:
+        return future.result()
+    except CancelledError:
+        raise Unavailable("the client was closed") from None
+    finally:
+        future.cancel()

@@ -1,0 +1,70 @@
+"""One exception a public error code."""
+
+from typing import ClassVar
+
+
+class LabelportError(Exception):
+    """An image was not classified. `code` is for programs and `message` for people."""
+
+    code: ClassVar[str]
+    status: ClassVar[int]
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class NotAnImage(LabelportError):
+    """The bytes are not in an image format that the server reads."""
+
+    code, status = "not_an_image", 400
+
+
+class DamagedImage(LabelportError):
+    """The bytes begin as an image and cannot be decoded as one."""
+
+    code, status = "damaged_image", 400
+
+
+class BadRequest(LabelportError):
+    """The request is malformed, or its file could not be read."""
+
+    code, status = "bad_request", 400
+
+
+class Unauthorized(LabelportError):
+    """The server refused the caller."""
+
+    code, status = "unauthorized", 401
+
+
+class TooLarge(LabelportError):
+    """The request is past the server's limit on bytes, pixels or images."""
+
+    code, status = "too_large", 413
+
+
+class Overloaded(LabelportError):
+    """The server's queue is full."""
+
+    code, status = "overloaded", 503
+
+
+class Unavailable(LabelportError):
+    """The server cannot be reached, or is starting, stopping or mending itself."""
+
+    code, status = "unavailable", 503
+
+
+class Timeout(LabelportError):
+    """The caller's deadline or the server's queue timeout passed."""
+
+    code, status = "timeout", 504
+
+
+BY_CODE: dict[str, type[LabelportError]] = {
+    kind.code: kind for kind in LabelportError.__subclasses__()
+}

@@ -1,0 +1,1 @@
+"""An image-classification endpoint on Triton, DALI and ONNX Runtime."""

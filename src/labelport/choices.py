@@ -1,0 +1,26 @@
+"""The values of flags. The command line needs them before it imports anything heavy."""
+
+from enum import StrEnum
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    GPU = "gpu"
+
+
+class Layout(StrEnum):
+    AUTO = "auto"
+    ENSEMBLE = "ensemble"
+    FUSED = "fused"
+
+
+class JpegDecoder(StrEnum):
+    HARDWARE = "hardware"
+    CUDA = "cuda"
+
+
+class Interpolation(StrEnum):
+    BICUBIC = "bicubic"
+    BILINEAR = "bilinear"
+    LANCZOS = "lanczos"

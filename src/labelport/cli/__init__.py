@@ -1,0 +1,1 @@
+"""The `labelport` command: one module a command, with heavy imports made when it runs."""

@@ -1,0 +1,62 @@
+"""The entry point. A known error becomes one line and exit status 2."""
+
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from labelport_client import LabelportError
+
+from ..errors import CannotRun
+from .build import build
+from .classify import classify
+from .doctor import doctor
+from .output import plain, say
+from .serve import serve
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (serve, classify, build, doctor):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("labelport"))
+        raise typer.Exit
+
+
+@app.callback()
+def _labelport(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """An image-classification endpoint on Triton, DALI and ONNX Runtime."""
+
+
+def main() -> None:
+    _run(app)
+
+
+def build_main() -> None:
+    """`labelport build` alone, for build_pipeline.py."""
+    alone = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    alone.command()(build)
+    _run(alone)
+
+
+def _run(program: Callable[[], object]) -> None:
+    try:
+        program()
+    except (CannotRun, LabelportError) as error:
+        reason = error.message if isinstance(error, LabelportError) else str(error)
+    except ModuleNotFoundError as error:
+        reason = f"{error.name} is not installed; install labelport with its server extra"
+    except (ImportError, OSError) as error:
+        reason = str(error)
+    else:
+        return
+    say(f"labelport: {plain(reason)}")
+    sys.exit(2)

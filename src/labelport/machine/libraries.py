@@ -1,0 +1,31 @@
+"""Where the server's binaries and shared libraries are."""
+
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+# What ONNX Runtime loads for a GPU, besides the driver.
+CUDA_LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcurand.so.10", "libcudnn.so.9")
+
+
+def triton_folder() -> Path | None:
+    """Found without importing `pytriton`, which would pull in gevent."""
+    spec = find_spec("pytriton")
+    return Path(spec.origin).parent / "tritonserver" if spec and spec.origin else None
+
+
+def libpython() -> Path | None:
+    """The shared library that Triton's Python processes embed."""
+    folders = [sysconfig.get_config_var("LIBDIR"), Path(sys.base_prefix, "lib")]
+    if multiarch := sysconfig.get_config_var("MULTIARCH"):
+        folders.insert(1, Path(folders[0], multiarch))
+    candidates = (Path(folder, f"libpython{PYTHON_VERSION}.so.1.0") for folder in folders)
+    return next((path for path in candidates if path.exists()), None)
+
+
+def cuda_folders() -> list[Path]:
+    """The folders in which NVIDIA's wheels keep the CUDA 13 libraries."""
+    folders = (Path(site, "nvidia", part, "lib") for site in sys.path for part in ("cu13", "cudnn"))
+    return [folder for folder in folders if folder.is_dir()]

@@ -1,0 +1,1 @@
+"""Build a Triton model repository: weights, ONNX graph, DALI pipeline and configs."""

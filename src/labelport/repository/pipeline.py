@@ -1,0 +1,71 @@
+"""The DALI pipeline: decode, rotate, resize, crop and normalize."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, fn, types
+
+from ..choices import Interpolation, JpegDecoder
+from ..runtime.names import ENCODED, PIXELS
+from ..spec import Crop, Preprocessing, Spec
+
+_FILTERS = {
+    Interpolation.BICUBIC: types.INTERP_CUBIC,
+    Interpolation.BILINEAR: types.INTERP_LINEAR,
+    Interpolation.LANCZOS: types.INTERP_LANCZOS3,
+}
+
+
+def serialize_pipeline(spec: Spec) -> bytes:
+    steps = spec.preprocessing
+    # With no device named, a pipeline for the GPU serializes on a machine without one.
+    # Whoever loads it sets the batch size, the threads and the device.
+    pipeline = Pipeline(batch_size=1, num_threads=1, device_id=None, seed=0)
+    # The older DALI in NVIDIA's image applies EXIF rotation only under the `experimental` names,
+    # which the newer one warns about, past any filter.
+    with pipeline, warnings.catch_warnings(record=True):
+        encoded = fn.external_source(name=ENCODED, dtype=types.UINT8, ndim=1)
+        image = fn.experimental.decoders.image(encoded, output_type=types.RGB, **_decoder(spec))
+        # One resize over the crop's region equals resizing and then cropping, with less work.
+        resized = fn.resize(
+            image,
+            size=[steps.size, steps.size],
+            interp_type=_FILTERS[steps.interpolation],
+            antialias=True,
+            roi_relative=True,
+            **_region(encoded, steps),
+        )
+        pixels = fn.crop_mirror_normalize(
+            resized,
+            mean=[255 * value for value in steps.mean],
+            std=[255 * value for value in steps.std],
+            dtype=types.FLOAT16 if spec.on_gpu else types.FLOAT,
+            output_layout="CHW",
+            name=PIXELS,
+        )
+        pipeline.set_outputs(pixels)
+    return bytes(pipeline.serialize())
+
+
+def _decoder(spec: Spec) -> dict[str, Any]:
+    if not spec.on_gpu:
+        return {"device": "cpu"}
+    return {
+        "device": "mixed",
+        "hw_decoder_load": 1.0 if spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE else 0.0,
+        # Several pipelines would pin their threads to the same cores.
+        "affine": False,
+    }
+
+
+def _region(encoded: Any, steps: Preprocessing) -> dict[str, Any]:
+    """The crop as fractions of the image, rounded as the model's own library rounds it."""
+    if steps.squash:
+        resized = types.Constant(np.array([steps.resize] * 2, np.int64), device="cpu")
+    else:
+        sides = fn.experimental.peek_image_shape(encoded)[:2]
+        resized = sides * steps.resize // fn.reductions.min(sides)
+    spare = resized - steps.size
+    offset = (spare + ((spare // 2) & 1)) // 2 if steps.crop is Crop.HALF_TO_EVEN else spare // 2
+    return {"roi_start": offset / resized, "roi_end": (offset + steps.size) / resized}

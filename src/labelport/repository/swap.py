@@ -1,0 +1,105 @@
+"""Replace a repository in one step, so that an interrupted build leaves the last one usable."""
+
+import ctypes
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..errors import CannotRun
+from ..runtime import names
+from . import configs, manifest
+from .folders import RUNTIME_PACKAGE
+
+_AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
+_MODELS = (names.CLASSIFY, names.ADMIT, names.PREPROCESS, names.NETWORK)
+_CONFIGS = {Path(model, "config.pbtxt") for model in _MODELS}
+_BUILT = {
+    Path(manifest.FILE),
+    Path(names.ADMIT, "1", "model.py"),
+    configs.PIPELINE,
+    configs.NETWORK,
+    configs.SAMPLE,
+    configs.LABELS,
+}
+
+
+@contextmanager
+def replacing(repository: Path) -> Iterator[Path]:
+    """An empty folder to fill. If the block ends well, it takes the repository's place."""
+    draft = _beside(repository, "draft")
+    try:
+        repository.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(_beside(repository, "lock")):
+            recover(repository)
+            _check_replaceable(repository)
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            try:
+                yield draft
+                _flush(draft)
+                _swap(draft, repository)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise CannotRun(
+            f"cannot write the repository {repository} ({error.strerror}); "
+            "give --repository a folder whose parent is writable and has room"
+        ) from None
+
+
+def recover(repository: Path) -> None:
+    """Undo a swap that was cut off halfway, on a file system that needs two renames."""
+    last = _beside(repository, "last")
+    if last.exists() and not repository.exists():
+        last.rename(repository)
+
+
+def _beside(repository: Path, suffix: str) -> Path:
+    return repository.with_name(f".{repository.name}.{suffix}")
+
+
+def _check_replaceable(repository: Path) -> None:
+    """A build deletes the old folder, so it must hold nothing that a build did not write."""
+    if repository.is_file():
+        raise CannotRun(f"--repository: {repository} is a file, not a folder")
+    if repository.is_mount():
+        raise CannotRun(f"--repository: {repository} is a mount point; name a folder inside it")
+    ours = _CONFIGS | _BUILT if (repository / manifest.FILE).exists() else _CONFIGS
+    for path in repository.rglob("*"):
+        inside = path.relative_to(repository)
+        is_code = RUNTIME_PACKAGE in inside.parts or "__pycache__" in inside.parts
+        if (path.is_symlink() or not path.is_dir()) and inside not in ours and not is_code:
+            raise CannotRun(
+                f"--repository: a build would delete {path}, which it did not write; "
+                "move that away or name another folder"
+            )
+
+
+def _flush(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _swap(draft: Path, repository: Path) -> None:
+    if not repository.exists():
+        draft.rename(repository)
+    elif not _exchange(draft, repository):
+        last = _beside(repository, "last")
+        shutil.rmtree(last, ignore_errors=True)
+        repository.rename(last)
+        draft.rename(repository)
+        shutil.rmtree(last, ignore_errors=True)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    here = _AT_WORKING_DIRECTORY
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    return bool(rename and rename(here, bytes(one), here, bytes(other), _RENAME_EXCHANGE) == 0)

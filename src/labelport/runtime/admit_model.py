@@ -1,0 +1,45 @@
+"""The `admit` step of the ensemble."""
+
+from typing import Any
+
+import numpy as np
+
+from . import settings, ticket
+from .door import Door, Job
+from .names import ENCODED, TICKET
+from .picture import Bytes
+from .refusal import Refusal
+from .replies import answer, refuse, send
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, Any]) -> None:
+        self._settings = settings.read(settings.AdmitSettings, args)
+        self._door = Door(self._settings, converted=self._pass_on_later)
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [
+            refuse(outcome) if isinstance(outcome, Refusal) else outcome and self._pass_on(outcome)
+            for outcome in self._door.receive(requests)
+        ]
+
+    def finalize(self) -> None:
+        self._door.close()
+
+    def _pass_on(self, job: Job) -> Any:
+        if self._settings.ledger:
+            return answer(**{ENCODED: _padded(job), TICKET: ticket.issue(job.place, job.pictures)})
+        self._door.ledger.leave([job.place])
+        return answer(**{ENCODED: _padded(job)})
+
+    def _pass_on_later(self, job: Job) -> None:
+        send(job.request.get_response_sender(), self._pass_on(job))
+
+
+def _padded(job: Job) -> Bytes:
+    if len(job.pictures) == 1:
+        return job.pictures[0].data[np.newaxis]
+    rows = np.zeros((len(job.pictures), max(len(data) for data, _ in job.pictures)), np.uint8)
+    for row, (data, _) in zip(rows, job.pictures, strict=True):
+        row[: len(data)] = data
+    return rows

@@ -1,0 +1,91 @@
+"""Run `model.dali`, so that an image which it cannot decode fails alone."""
+
+import ctypes
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from nvidia.dali import Pipeline, tensors
+
+from .batch import Rows, Scratch
+from .faults import DAMAGED, NO_MEMORY
+from .names import ENCODED
+from .picture import Picture
+from .settings import DecodeSettings
+
+
+class Decoder:
+    """One pipeline, for one thread at a time."""
+
+    def __init__(self, settings: DecodeSettings, gpu: int | None) -> None:
+        self._settings = settings
+        self._stream = None
+        if gpu is not None:
+            from . import cuda
+
+            cuda.use(gpu)
+            self._stream = cuda.Stream()
+        self._scratch = Scratch(settings.size, gpu)
+        self._pipeline = Pipeline.deserialize(
+            filename=settings.pipeline,
+            batch_size=settings.batch,
+            num_threads=settings.decode_threads,
+            device_id=gpu,
+            prefetch_queue_depth=1,
+            # The default executor stays dead after one error.
+            exec_dynamic=True,
+            exec_async=True,
+            exec_pipelined=True,
+        )
+        self._sample = Picture(np.frombuffer(Path(settings.sample).read_bytes(), np.uint8), 0)
+        # The hardware decoder sizes itself by its first batch.
+        for _ in range(2):
+            self._run([self._sample] * settings.batch, self._scratch.take(settings.batch))
+
+    def decode(self, pictures: list[Picture]) -> tuple[Rows, list[int]]:
+        """The pixels, good until the next call, and each picture's fault: 0 for none."""
+        rows = self._scratch.take(len(pictures))
+        faults: list[int] = []
+        for batch in self._batches(pictures):
+            faults += self._isolate(batch, rows.part(len(faults), len(batch)))
+        return rows, faults
+
+    def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
+        batch: list[Picture] = []
+        pixels = 0
+        for picture in pictures:
+            pixels += picture.pixels
+            if batch and (
+                len(batch) == self._settings.batch or pixels > self._settings.batch_pixels
+            ):
+                yield batch
+                batch, pixels = [], picture.pixels
+            batch.append(picture)
+        if batch:
+            yield batch
+
+    def _isolate(self, batch: list[Picture], rows: Rows) -> list[int]:
+        try:
+            self._run(batch, rows)
+            return [0] * len(batch)
+        except Exception as error:  # DALI raises a different class for each kind of damage.
+            no_memory = isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+        if len(batch) == 1:
+            # If a good image fails as well, the fault is ours, and this raises.
+            self._run([self._sample], rows)
+            return [NO_MEMORY if no_memory else DAMAGED]
+        half = len(batch) // 2
+        first = self._isolate(batch[:half], rows.part(0, half))
+        return first + self._isolate(batch[half:], rows.part(half, len(batch) - half))
+
+    def _run(self, batch: list[Picture], rows: Rows) -> None:
+        files = tensors.TensorListCPU([tensors.TensorCPU(picture.data) for picture in batch])
+        self._pipeline.feed_input(ENCODED, files)
+        (pixels,) = self._pipeline.run()
+        target = ctypes.c_void_p(rows.address)
+        if self._stream is None:
+            pixels.copy_to_external(target)
+        else:
+            stream = ctypes.c_void_p(int(self._stream.handle))
+            pixels.copy_to_external(target, stream, non_blocking=True)
+            self._stream.wait()

@@ -1,0 +1,86 @@
+"""Where requests come in: checked, given a place in the queue, and converted if they need it."""
+
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import triton_python_backend_utils as pb_utils
+
+from .admission import convert_request, inspect_request
+from .conversion import Conversion, set_up_pillow
+from .ledger import Ledger, Place
+from .names import IMAGE
+from .picture import Picture
+from .refusal import Refusal, waited_too_long
+from .replies import or_exit, refuse, send
+from .settings import AdmitSettings
+
+# Conversions past this size have a thread of their own, so that small ones do not wait for them.
+_LARGE = 16_000_000
+
+
+class Job(NamedTuple):
+    request: Any
+    pictures: list[Picture]
+    place: Place
+
+
+class Door:
+    """`converted` is called, on another thread, with each job that had to be converted."""
+
+    def __init__(self, settings: AdmitSettings, converted: Callable[[Job], None]) -> None:
+        set_up_pillow(settings.max_pixels)
+        self._settings = settings
+        self._converted = converted
+        self._small, self._large = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        if settings.ledger:
+            self.ledger = Ledger.join(settings.ledger)
+        else:
+            private = cast(BinaryIO, tempfile.TemporaryFile())  # noqa: SIM115
+            self.ledger = Ledger.create(private, settings.max_queue)
+
+    def receive(self, requests: list[Any]) -> list[Job | Refusal | None]:
+        """For each request a job, a refusal, or None if it will be dealt with later."""
+        outcomes: list[Job | Refusal | None] = [None] * len(requests)
+        passed = []
+        for index, request in enumerate(requests):
+            rows = pb_utils.get_input_tensor_by_name(request, IMAGE).as_numpy()
+            try:
+                passed.append((index, rows, inspect_request(rows, self._settings)))
+            except Refusal as refusal:
+                outcomes[index] = refusal.with_traceback(None)
+        loads = [(len(rows), rows.size) for _, rows, _ in passed]
+        places = self.ledger.enter(loads, self._settings.queue_timeout)
+        for (index, _, found), place in zip(passed, places, strict=True):
+            if isinstance(place, Refusal):
+                outcomes[index] = place
+                continue
+            job = Job(requests[index], [], place)
+            if sizes := [each.pixels for each in found if isinstance(each, Conversion)]:
+                pool = self._large if sum(sizes) > _LARGE else self._small
+                pool.submit(self._convert, job, found)
+            else:
+                job.pictures.extend(cast(list[Picture], found))
+                outcomes[index] = job
+        return outcomes
+
+    def finish(self, job: Job, response: Any) -> None:
+        """Give up a job's place and respond to it."""
+        self.ledger.leave([job.place])
+        send(job.request.get_response_sender(), response)
+
+    def close(self) -> None:
+        for pool in (self._small, self._large):
+            pool.shutdown(cancel_futures=True)
+
+    def _convert(self, job: Job, found: list[Picture | Conversion]) -> None:
+        with or_exit():
+            try:
+                if job.place.expired():
+                    raise waited_too_long()
+                job.pictures.extend(convert_request(found))
+            except Refusal as refusal:
+                self.finish(job, refuse(refusal))
+            else:
+                self._converted(job)

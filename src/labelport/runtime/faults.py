@@ -1,0 +1,17 @@
+"""What the decoder reports for each image."""
+
+from collections.abc import Sequence
+
+from .refusal import Refusal, damaged, overloaded
+
+DAMAGED, NO_MEMORY = 1, 2
+
+
+def refusal_for(faults: Sequence[int]) -> Refusal | None:
+    """The refusal for a request whose images had these faults, 0 meaning none."""
+    for index, fault in enumerate(faults):
+        if fault == NO_MEMORY:
+            return overloaded("the server has no memory free for this image")
+        if fault:
+            return damaged("the picture data cannot be decoded").about(index, len(faults))
+    return None

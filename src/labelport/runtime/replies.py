@@ -1,0 +1,46 @@
+"""Triton's responses, and the way out when a step can no longer work."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from .refusal import Refusal
+
+_SERVER_SIDE = ("overloaded", "unavailable", "timeout")
+
+
+def answer(**tensors: Any) -> Any:
+    return pb_utils.InferenceResponse([pb_utils.Tensor(*each) for each in tensors.items()])
+
+
+def refuse(refusal: Refusal) -> Any:
+    errors = pb_utils.TritonError
+    status = errors.UNAVAILABLE if refusal.code in _SERVER_SIDE else errors.INVALID_ARG
+    return pb_utils.InferenceResponse(error=errors(str(refusal), status))
+
+
+def send(sender: Any, response: Any) -> None:
+    """Respond after `execute` has returned."""
+    try:
+        sender.send(response, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    except pb_utils.TritonModelException as error:
+        pb_utils.Logger.log_warn(f"a response was not delivered: {error}")
+
+
+@contextmanager
+def or_exit() -> Iterator[None]:
+    """End the process on an error that no request caused, such as a lost CUDA context.
+
+    A dead step is noticed and mended. One that lives on would fail every caller for ever.
+    """
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(1)

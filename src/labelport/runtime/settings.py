@@ -1,0 +1,60 @@
+"""What each step is told through the parameters of its config, a JSON value each."""
+
+import json
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+T = TypeVar("T", "AdmitSettings", "DecodeSettings", "NetworkSettings")
+
+
+@dataclass(frozen=True)
+class AdmitSettings:
+    max_bytes: int
+    max_pixels: int
+    max_images: int
+    max_queue: int
+    queue_timeout: float
+    size: int
+    resize: int
+    interpolation: str
+    crop: str
+    squash: bool
+    batch: int
+    # Empty in front of NVIDIA's backends, which do not report back.
+    ledger: str = ""
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    pipeline: str
+    sample: str
+    size: int
+    batch: int
+    batch_pixels: int
+    decode_threads: int
+    lanes: int
+    ledger: str
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    network: str
+    size: int
+    classes: int
+    batch: int
+    batch_sizes: list[int]
+    network_threads: int
+    ledger: str
+
+
+def read(kind: type[T], args: dict[str, Any]) -> T:
+    """Settings from the arguments that Triton passes to `initialize`."""
+    given = json.loads(args["model_config"])["parameters"]
+    wanted = (field.name for field in fields(kind) if field.name in given)
+    return kind(**{name: json.loads(given[name]["string_value"]) for name in wanted})
+
+
+def gpu_of(args: dict[str, Any]) -> int | None:
+    """The GPU that Triton gave this instance, if any."""
+    on_gpu = args["model_instance_kind"] == "GPU"
+    return int(args["model_instance_device_id"]) if on_gpu else None

@@ -1,0 +1,43 @@
+"""tritonserver's command line."""
+
+import secrets
+
+from .addresses import Addresses
+from .stage import Stage
+
+_CLOSED_APIS = "shared-memory,model-repository,logging,trace"
+_MIB = 1 << 20
+# The most that passes between two GPU steps: a full queue of fp16 images, twice over.
+_COPIES_IN_FLIGHT = 2
+
+
+def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
+    deployment = stage.deployment
+    spec, tuning = deployment.spec, deployment.tuning
+    # Triton can only put these calls behind a key. Nobody is given it.
+    closed = f"{_CLOSED_APIS}:labelport-closed={secrets.token_hex(16)}"
+    pool = 0
+    if spec.on_gpu and not deployment.fused:
+        images = (spec.limits.max_queue or tuning.max_queue) + spec.limits.max_images
+        pool = _COPIES_IN_FLIGHT * images * 6 * spec.preprocessing.size**2
+    return [
+        str(stage.binary),
+        f"--model-repository={stage.models}",
+        f"--backend-directory={stage.backends}",
+        "--disable-auto-complete-config",
+        f"--http-address={addresses.host}",
+        f"--http-port={addresses.http_port}",
+        f"--grpc-address={addresses.host}",
+        f"--grpc-port={addresses.grpc_port}",
+        f"--metrics-address={addresses.host}",
+        f"--metrics-port={addresses.metrics_port}",
+        f"--http-restricted-api={closed}",
+        f"--grpc-restricted-protocol={closed}",
+        f"--allow-gpu-metrics={str(spec.on_gpu).lower()}",
+        # The supervisor decides when waiting is over.
+        "--exit-timeout-secs=7200",
+        f"--backend-config=python,shm-region-prefix-name={stage.folder.name}_",
+        f"--backend-config=python,shm-default-byte-size={32 * _MIB}",
+        f"--backend-config=python,shm-growth-byte-size={32 * _MIB}",
+        *(f"--cuda-memory-pool-byte-size={gpu}:{pool}" for gpu in range(gpus) if pool),
+    ]

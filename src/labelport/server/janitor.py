@@ -1,0 +1,58 @@
+"""Clean up after `labelport serve`, however it ends.
+
+This runs as a process of its own and reads a pipe from the server. Each line names Triton's
+current process group, or 0. When the pipe closes, which even SIGKILL brings about, it ends that
+group and removes the server's files.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def sweep(group: int, folder: Path) -> None:
+    """End a Triton with all its backends, and free the shared memory named after `folder`."""
+    if group:
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
+    for region in Path("/dev/shm").glob(f"{folder.name}*"):
+        if region.is_file():
+            region.unlink(missing_ok=True)
+
+
+@contextmanager
+def janitor(folder: Path) -> Iterator[Callable[[int], None]]:
+    """Start the janitor, and give a function that tells it the group to end."""
+    command = [sys.executable, "-I", "-S", __file__, str(folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdin is not None
+        pipe = process.stdin.fileno()
+
+        def watch(group: int) -> None:
+            with suppress(BrokenPipeError):
+                os.write(pipe, b"%d\n" % group)
+
+        try:
+            yield watch
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _main() -> None:
+    # A service manager signals every process at once, and this one has to be the last to go.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    folder, group = Path(sys.argv[1]), 0
+    for line in sys.stdin:
+        group = int(line)
+    sweep(group, folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,130 @@
+"""Keep one deployment serving until told to stop."""
+
+import http.client
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ..errors import CannotRun
+from ..machine.gpus import find_gpus
+from ..runtime.health import why_it_cannot_classify
+from ..runtime.ledger import Ledger
+from .addresses import Addresses
+from .command import triton_command
+from .janitor import janitor
+from .stage import Deployment, Stage
+from .triton import Triton
+
+_POLL = 0.2
+_PROBE_EVERY = 5.0
+_FROZEN_AFTER = 60.0
+_START_LIMIT = 900.0
+# Requests that Triton has taken and `admit` has not yet seen, and answers on their way out.
+_SETTLE = 0.5
+_RESTART_PAUSES = (0, 1, 2, 4, 8)
+
+
+class Supervisor:
+    def __init__(
+        self, addresses: Addresses, say: Callable[[str], None], *, verbose: bool = False
+    ) -> None:
+        self._addresses, self._say, self._verbose = addresses, say, verbose
+        self._signals = 0
+
+    def run(self, deployment: Deployment, ready: Callable[[], None]) -> None:
+        """Serve until SIGINT or SIGTERM. `ready` is called once, when images can be classified."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+        folder = Path(tempfile.mkdtemp(prefix="labelport-"))
+        with janitor(folder) as watch:
+            stage = Stage(folder, deployment)
+            stage.fill()
+            self._keep_serving(stage, watch, ready)
+
+    def _on_signal(self, *_: object) -> None:
+        self._signals += 1
+
+    def _keep_serving(
+        self, stage: Stage, watch: Callable[[int], None], ready: Callable[[], None]
+    ) -> None:
+        spec, tuning = stage.deployment.spec, stage.deployment.tuning
+        gpus = len(find_gpus().usable) if spec.on_gpu else 0
+        pauses: list[int] = []
+        while not self._signals:
+            with stage.ledger.open("w+b") as file:
+                ledger = Ledger.create(file, spec.limits.max_queue or tuning.max_queue)
+                command = triton_command(stage, self._addresses, gpus)
+                triton = Triton(command, stage, self._addresses, verbose=self._verbose)
+                watch(triton.pid)
+                try:
+                    fault = self._wait_until_ready(triton)
+                    if not fault and not self._signals:
+                        ready()
+                        ready, pauses = self._say_mended, list(_RESTART_PAUSES)
+                        if not (fault := self._watch(triton)):
+                            self._drain(triton, ledger)
+                finally:
+                    triton.end()
+                    watch(0)
+            if fault and not self._signals:
+                if not pauses:
+                    advice = "run `labelport doctor`, or pass --verbose for Triton's log"
+                    raise CannotRun(f"Triton did not start: {triton.cause()}; {advice}")
+                self._say(f"{fault[0].upper()}{fault[1:]}; starting Triton again.")
+                self._pause(pauses.pop(0))
+
+    def _say_mended(self) -> None:
+        self._say("Serving again.")
+
+    def _wait_until_ready(self, triton: Triton) -> str | None:
+        """The fault that came first, if any. The steps warm themselves up as they load."""
+        give_up = time.monotonic() + _START_LIMIT
+        while not self._signals:
+            if fault := triton.fault():
+                return fault
+            if time.monotonic() > give_up:
+                return f"tritonserver was not ready after {_START_LIMIT:.0f} s"
+            if triton.answers("/v2/health/ready"):
+                triton.note_backends()
+                return why_it_cannot_classify(self._addresses.http_url, timeout=60)
+            time.sleep(_POLL / 2)
+        return None
+
+    def _watch(self, triton: Triton) -> str | None:
+        """The first fault, or None once a signal has come."""
+        unanswered, next_probe = 0, 0.0
+        while not self._signals:
+            if fault := triton.fault():
+                return fault
+            if time.monotonic() > next_probe:
+                unanswered = 0 if triton.answers("/v2/health/live") else unanswered + 1
+                next_probe = time.monotonic() + _PROBE_EVERY
+                if unanswered * _PROBE_EVERY > _FROZEN_AFTER:
+                    return f"tritonserver has not answered for {_FROZEN_AFTER:.0f} s"
+            time.sleep(_POLL)
+        return None
+
+    def _drain(self, triton: Triton, ledger: Ledger) -> None:
+        """Let the requests in flight finish. A second signal cuts that short."""
+        self._say("Stopping once the requests in flight are answered.")
+        # Once interrupted, Triton turns new HTTP connections away, and waits for the open ones
+        # to close before it stops its steps. This one holds it until the steps are idle.
+        with closing(triton.connect(timeout=1)) as hold:
+            with suppress(OSError, http.client.HTTPException):
+                hold.request("GET", "/v2/health/live")
+                hold.getresponse().read()
+                triton.interrupt()
+            time.sleep(_SETTLE)
+            ledger.close_door()
+            while ledger.in_flight() and self._signals < 2 and not triton.fault():
+                time.sleep(_POLL / 4)
+            time.sleep(_SETTLE)
+
+    def _pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until and not self._signals:
+            time.sleep(_POLL)

@@ -1,0 +1,126 @@
+"""One run of tritonserver: start it, see whether it is well, end it."""
+
+import ctypes
+import http.client
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from .addresses import Addresses
+from .janitor import sweep
+from .stage import Stage
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_INFORMATION = re.compile(r"I\d{4} ")
+_ENTRY = re.compile(r"[IWE]\d{4} ")
+# Triton says these on every machine without a GPU, or without its data-centre tools.
+_NOISE = re.compile(r"pinned system memory|CUDA driver|CudaDriverHelper|DCGM|CUDA memory pool")
+_CAUSE = re.compile(r"failed to load '.*|\w+Error: .*|error while loading shared libraries.*")
+
+
+class Triton:
+    def __init__(
+        self, command: list[str], stage: Stage, addresses: Addresses, *, verbose: bool
+    ) -> None:
+        self._stage, self._addresses, self._verbose = stage, addresses, verbose
+        self._log: deque[str] = deque(maxlen=400)
+        self._backends: list[psutil.Process] = []
+        self._lost_touch = False
+        prctl = ctypes.CDLL(None).prctl
+        self._process = subprocess.Popen(
+            command,
+            env=stage.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            # Ctrl-C must reach the supervisor alone, which lets the requests finish first.
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
+        )
+        self.pid = self._process.pid
+        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
+        self._reader.start()
+
+    def connect(self, timeout: float) -> http.client.HTTPConnection:
+        addresses = self._addresses
+        return http.client.HTTPConnection(addresses.local_host, addresses.http_port, timeout)
+
+    def answers(self, path: str, timeout: float = 1.0) -> bool:
+        connection = self.connect(timeout)
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    def note_backends(self) -> None:
+        """From now on, the loss of any of its present child processes is a fault."""
+        with suppress(psutil.Error):
+            self._backends = psutil.Process(self.pid).children()
+
+    def fault(self) -> str | None:
+        """What has gone wrong, if anything. Being slow or stopped is not a fault."""
+        if (status := self._process.poll()) is not None:
+            return f"tritonserver ended with status {status}"
+        if not all(map(_lives, self._backends or self._children())):
+            return "a backend process died"
+        if self._lost_touch:
+            return "tritonserver lost touch with a backend process"
+        return None
+
+    def cause(self) -> str:
+        """The line of the log that best explains a failed start."""
+        self._reader.join(1)
+        lines = [line for line in self._log if not _NOISE.search(line)]
+        found = next((match[0] for match in map(_CAUSE.search, lines) if match), None)
+        return (found or (lines[-1] if lines else "it logged nothing")).split("\\n")[0][:400]
+
+    def interrupt(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+
+    def end(self, patience: float = 0) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience)
+        backends = self._backends or self._children()
+        sweep(self.pid, self._stage.folder)
+        self._process.wait()
+        # A process that holds a GPU takes a moment to go, and the next one needs that memory.
+        self._reader.join(30 if backends else 1)
+
+    def _children(self) -> list[psutil.Process]:
+        try:
+            return psutil.Process(self.pid).children()
+        except psutil.Error:
+            return []
+
+    def _read(self, output: IO[str]) -> None:
+        shown = True
+        with output:
+            for line in output:
+                self._log.append(line.strip())
+                if "is not healthy" in line or "health mutex" in line:
+                    self._lost_touch = True
+                if _ENTRY.match(line):
+                    shown = not _INFORMATION.match(line)
+                elif not line.startswith(("+-", "| ")) and line.strip():
+                    shown = True
+                if self._verbose or (self._backends and shown and not _NOISE.search(line)):
+                    with suppress(OSError):
+                        sys.stderr.write(line)
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
