@@ -92,14 +92,9 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
     fused = triton.ModelConfig(
         name=names.FUSED,
         backend="python",
-        input=[
-            {"name": names.ENCODED, "data_type": triton.TYPE_UINT8, "dims": [-1]},
-            {"name": names.SIZES, "data_type": triton.TYPE_INT64, "dims": [-1, 2]},
-        ],
-        output=[
-            _probabilities(spec) | {"dims": [-1, spec.weights.classes]},
-            {"name": names.FAULTS, "data_type": triton.TYPE_UINT8, "dims": [-1]},
-        ],
+        max_batch_size=MOST_IMAGES,
+        input=[_files(names.ENCODED)],
+        output=[_probabilities(spec)],
         instance_group=[_instances(1, spec.on_gpu)],
     )
     _tell(fused, decode_settings(spec, local))
@@ -110,7 +105,7 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
 def admit_settings(spec: Spec, tuning: Tuning, ledger: str) -> AdmitSettings:
     limits = spec.limits.model_dump() | {"max_queue": spec.limits.max_queue or tuning.max_queue}
     geometry = spec.preprocessing.model_dump(mode="json", exclude={"mean", "std"})
-    return AdmitSettings(**limits, **geometry, batch=tuning.batch, ledger=ledger)
+    return AdmitSettings(**limits, **geometry, ledger=ledger)
 
 
 def decode_settings(spec: Spec, local: Local) -> DecodeSettings:

@@ -1,12 +1,13 @@
 """Write ONNX graphs node by node, with the input and output that `network` promises."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ..runtime.names import BATCH_MULTIPLE, PIXELS, PROBABILITIES
+from ..runtime.names import PADDING_NODES, PIXELS, PROBABILITIES
 
 OPSET = 17
 # The oldest file format that holds this opset, so that older runtimes load it.
@@ -26,30 +27,35 @@ class Graph:
         self._opset = opset
         self._batch: str | None = None
 
-    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"labelport.{len(self.nodes)}.{operator}"
+    def add(self, operator: str, *inputs: str, group: str = "labelport", **attributes: Any) -> str:
+        name = f"{group}.{len(self.nodes)}.{operator}"
         self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return name
 
     def floats(self, values: np.ndarray[Any, Any]) -> str:
         return self._constant(values.astype(self.dtype))
 
-    def integers(self, *values: int, name: str | None = None) -> str:
-        return self._constant(np.array(values, np.int64), name)
+    def integers(self, *values: int) -> str:
+        return self._constant(np.array(values, np.int64))
 
-    def padded_input(self, pads: tuple[int, ...] = (0,) * 8) -> str:
-        """The input for a GPU: its batch is rounded up, in the same pass that adds `pads`."""
-        self._batch = self.add("Gather", self.add("Shape", PIXELS), self.integers(0))
-        multiple = self.integers(GPU_BATCH_MULTIPLE, name=BATCH_MULTIPLE)
-        missing = self.add("Mod", self.add("Neg", self._batch), multiple)
-        batch_pads = self.add("Mul", missing, self.integers(0, 0, 0, 0, 1, 0, 0, 0))
-        return self.add("Pad", PIXELS, self.add("Add", batch_pads, self.integers(*pads)))
+    def input(self, size: int) -> str:
+        if not self.on_gpu:
+            return PIXELS
+        add = partial(self.add, group=PADDING_NODES)
+        self._batch = add("Gather", add("Shape", PIXELS), self.integers(0))
+        missing = add("Mod", add("Neg", self._batch), self.integers(GPU_BATCH_MULTIPLE))
+        shape = add("Concat", missing, self.integers(3, size, size), axis=0)
+        zero = numpy_helper.from_array(np.zeros(1, self.dtype))
+        # Not Pad: its kernel takes a quarter as long as a whole ResNet-50.
+        return add("Concat", PIXELS, add("ConstantOfShape", shape, value=zero), axis=0)
 
     def finish(self, scores: str, *, size: int, classes: int, softmax: bool) -> onnx.ModelProto:
         if self._batch:
-            scores = self.add("Slice", scores, self.integers(0), self._batch, self.integers(0))
+            first = self.integers(0)
+            scores = self.add("Slice", scores, first, self._batch, first, group=PADDING_NODES)
         scores = self.add("Cast", scores, to=TensorProto.FLOAT)
-        self.add("Softmax", scores, axis=1) if softmax else self.add("Identity", scores)
+        if softmax:
+            self.add("Softmax", scores, axis=1)
         self.nodes[-1].output[0] = PROBABILITIES
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
         graph = helper.make_graph(
@@ -66,7 +72,7 @@ class Graph:
             opset_imports=[helper.make_opsetid("", self._opset)],
         )
 
-    def _constant(self, values: np.ndarray[Any, Any], name: str | None = None) -> str:
-        name = name or f"labelport.constant.{len(self.constants)}"
+    def _constant(self, values: np.ndarray[Any, Any]) -> str:
+        name = f"labelport.constant.{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(values, name))
         return name

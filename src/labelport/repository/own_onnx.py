@@ -10,11 +10,10 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from ..errors import CannotRun, first_line
-from ..runtime.names import PIXELS
 from .graph import Graph
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
-# Pad takes its amounts as an input from this opset on.
+# The nodes that we add take the form that they have had since this opset.
 _OLDEST_OPSET = 11
 _PREFIX = "own/"
 _STANDARD = ("", "ai.onnx")
@@ -62,7 +61,7 @@ def wrap(own: OwnModel, *, size: int, on_gpu: bool) -> tuple[onnx.ModelProto, in
 
     inner = onnx.compose.add_prefix(own.model, _PREFIX)
     graph = Graph(on_gpu=on_gpu, opset=_opset(inner))
-    x = graph.padded_input() if on_gpu else PIXELS
+    x = graph.input(size)
     if own.channels_last:
         x = graph.add("Transpose", x, perm=[0, 2, 3, 1])
     entry = inner.graph.input[0]

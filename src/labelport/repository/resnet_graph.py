@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 
 from ..errors import CannotRun
-from ..runtime.names import PIXELS
 from .graph import Graph
 from .resnet import Conv, ResNet
 
@@ -13,11 +12,16 @@ _POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
 
 def resnet_graph(network: ResNet, *, size: int, on_gpu: bool) -> onnx.ModelProto:
     graph = Graph(on_gpu=on_gpu)
+    x = graph.input(size)
+    if on_gpu and size % 4 == 0:
+        x = _blocked_stem(graph, x, network.stem, size)
+    else:
+        x = _conv(graph, x, network.stem)
     if on_gpu:
         # ReLU is a kernel of its own there, and after pooling it has a quarter of the work.
-        x = graph.add("Relu", graph.add("MaxPool", _gpu_stem(graph, network.stem, size), **_POOL))
+        x = graph.add("Relu", graph.add("MaxPool", x, **_POOL))
     else:
-        x = graph.add("MaxPool", graph.add("Relu", _conv(graph, PIXELS, network.stem)), **_POOL)
+        x = graph.add("MaxPool", graph.add("Relu", x), **_POOL)
     for block in network.blocks:
         shortcut = _conv(graph, x, block.shortcut) if block.shortcut else x
         for conv in block.convs[:-1]:
@@ -29,29 +33,37 @@ def resnet_graph(network: ResNet, *, size: int, on_gpu: bool) -> onnx.ModelProto
     return graph.finish(logits, size=size, classes=len(network.head_bias), softmax=True)
 
 
-def _conv(graph: Graph, x: str, conv: Conv, *, padded: bool = True) -> str:
+def _conv(graph: Graph, x: str, conv: Conv) -> str:
     if max(np.abs(conv.weight).max(), np.abs(conv.bias).max()) > np.finfo(graph.dtype).max:
         raise CannotRun("the model's weights overflow fp16; pass --device cpu, or an ONNX export")
-    kernel = conv.weight.shape[-1]
+    kernel = conv.weight.shape[2:]
     return graph.add(
         "Conv",
         x,
         graph.floats(conv.weight),
         graph.floats(conv.bias),
-        kernel_shape=[kernel] * 2,
+        kernel_shape=kernel,
         strides=[conv.stride] * 2,
-        pads=[kernel // 2 if padded else 0] * 4,
+        pads=[side // 2 for side in kernel] * 2,
     )
 
 
-def _gpu_stem(graph: Graph, stem: Conv, size: int) -> str:
-    """The 7x7 stride-2 convolution, as the equal 4x4 one over 2x2 blocks of pixels.
+def _blocked_stem(graph: Graph, x: str, stem: Conv, size: int) -> str:
+    """The 7x7 stride-2 convolution, as an equal one over blocks of 2x4 pixels.
 
-    Tensor cores want channels in multiples of 8. This gives them 16 instead of 3.
+    Tensor cores idle on 3 channels. A block has 24, and gives two neighbouring outputs at once.
+    ONNX Runtime runs convolutions channels-last, where only the first transpose moves any data.
     """
-    after = 2 + size % 2
-    x = graph.padded_input((0, 0, 4, 4, 0, 1, after, after))
-    x = graph.add("SpaceToDepth", x, blocksize=2)
-    weight = np.pad(stem.weight, [(0, 0), (0, 1), (1, 0), (1, 0)])
-    weight = weight.reshape(-1, 4, 4, 2, 4, 2).transpose(0, 3, 5, 1, 2, 4).reshape(-1, 16, 4, 4)
-    return _conv(graph, x, Conv(weight, stem.bias, stride=1), padded=False)
+    rows, columns, channels = size // 2, size // 4, len(stem.bias)
+    x = graph.add("Reshape", x, graph.integers(0, 3, rows, 2, columns, 4))
+    x = graph.add("Transpose", x, perm=[0, 2, 4, 3, 5, 1])
+    x = graph.add("Reshape", x, graph.integers(0, rows, columns, 24))
+    x = graph.add("Transpose", x, perm=[0, 3, 1, 2])
+    # Each output's 7x7 window, placed within 5x3 blocks.
+    weight = np.zeros((2, channels, 3, 10, 12), np.float32)
+    weight[0, :, :, 1:8, 1:8] = weight[1, :, :, 1:8, 3:10] = stem.weight
+    weight = weight.reshape(-1, 3, 5, 2, 3, 4).transpose(0, 3, 5, 1, 2, 4).reshape(-1, 24, 5, 3)
+    x = _conv(graph, x, Conv(weight, np.tile(stem.bias, 2), stride=1))
+    x = graph.add("Transpose", x, perm=[0, 2, 3, 1])
+    x = graph.add("Reshape", x, graph.integers(0, rows, rows, channels))
+    return graph.add("Transpose", x, perm=[0, 3, 1, 2])

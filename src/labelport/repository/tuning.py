@@ -30,7 +30,7 @@ def for_cpu(cores: int, *, fused: bool) -> Tuning:
     return Tuning(
         batch=8,
         max_queue=max(96, 16 * cores),
-        admit_instances=max(1, cores // 8),
+        admit_instances=4 if fused else max(1, cores // 8),
         decode_instances=2 if fused else max(1, cores // 16),
         decode_threads=min(4, max(1, cores // 2)),
         network_instances=sessions,
@@ -46,7 +46,7 @@ def for_gpus(cores: int, gpus: tuple[Gpu, ...], *, fused: bool) -> Tuning:
     return Tuning(
         batch=sizes[-1],
         max_queue=16 * sizes[-1] * len(gpus),
-        admit_instances=max(1, cores * 3 // 8 if fused else cores // 4),
+        admit_instances=max(1, max(2, cores // 2) if fused else cores // 4),
         decode_instances=min(4 if roomy else 2, max(1, share // 3)),
         decode_threads=min(4, max(1, share // 4)),
         network_instances=2 if roomy and not fused else 1,

@@ -12,6 +12,7 @@ from .faults import DAMAGED, NO_MEMORY
 from .names import ENCODED
 from .picture import Picture
 from .settings import DecodeSettings
+from .warm_up import variants
 
 
 class Decoder:
@@ -39,8 +40,9 @@ class Decoder:
         )
         self._sample = Picture(np.frombuffer(Path(settings.sample).read_bytes(), np.uint8), 0)
         # The hardware decoder sizes itself by its first batch.
-        for _ in range(2):
-            self._run([self._sample] * settings.batch, self._scratch.take(settings.batch))
+        others = variants(self._sample, settings.batch_pixels // settings.batch)
+        for picture in [self._sample, *(others if gpu is not None else ()), self._sample]:
+            self._run([picture] * settings.batch, self._scratch.take(settings.batch))
 
     def decode(self, pictures: list[Picture]) -> tuple[Rows, list[int]]:
         """The pixels, good until the next call, and each picture's fault: 0 for none."""
@@ -79,8 +81,8 @@ class Decoder:
         return first + self._isolate(batch[half:], rows.part(half, len(batch) - half))
 
     def _run(self, batch: list[Picture], rows: Rows) -> None:
-        files = tensors.TensorListCPU([tensors.TensorCPU(picture.data) for picture in batch])
-        self._pipeline.feed_input(ENCODED, files)
+        files = [tensors.TensorCPU(picture.data) for picture in batch]
+        self._pipeline.feed_input(ENCODED, tensors.TensorListCPU(files, contiguous=False))
         (pixels,) = self._pipeline.run()
         target = ctypes.c_void_p(rows.address)
         if self._stream is None:

@@ -65,11 +65,6 @@ class Door:
                 outcomes[index] = job
         return outcomes
 
-    def finish(self, job: Job, response: Any) -> None:
-        """Give up a job's place and respond to it."""
-        self.ledger.leave([job.place])
-        send(job.request.get_response_sender(), response)
-
     def close(self) -> None:
         for pool in (self._small, self._large):
             pool.shutdown(cancel_futures=True)
@@ -81,6 +76,7 @@ class Door:
                     raise waited_too_long()
                 job.pictures.extend(convert_request(found))
             except Refusal as refusal:
-                self.finish(job, refuse(refusal))
+                self.ledger.leave([job.place])
+                send(job.request.get_response_sender(), refuse(refusal))
             else:
                 self._converted(job)

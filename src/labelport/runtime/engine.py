@@ -12,15 +12,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .decoder import Decoder
-from .network import Probabilities, open_network
-from .picture import Picture
+from .network import open_network
+from .picture import Done, Faults, Picture, Probabilities
 from .settings import DecodeSettings, NetworkSettings
-
-Faults = NDArray[np.uint8]
-Done = Callable[[Probabilities, Faults], None]
 
 
 @dataclass
@@ -81,7 +77,6 @@ class Engine:
                 cuda.use(self._gpu)
             while shares := self._take():
                 self._classify(shares, decoder)
-                del shares  # The pictures hold Triton's shared memory.
 
     def _take(self) -> list[tuple[_Order, slice]]:
         """Up to a batch of waiting images. An order that does not fit is split."""

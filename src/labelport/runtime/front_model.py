@@ -1,111 +1,83 @@
-"""`classify` in the fused layout: admit each request, and pass them to `fused` in bundles.
+"""`classify` in the fused layout: admit a batch of requests, and hand it to an engine whole.
 
 Triton's Python backend has a fixed cost for each request. Several fronts share that cost, so
-the one process that holds the GPU pays it only once a bundle.
+the one process that holds the GPU does not pay it.
 """
 
+import itertools
+import json
+import os
 import threading
-from collections import deque
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
-import triton_python_backend_utils as pb_utils
 
 from . import settings
 from .door import Door, Job
 from .faults import refusal_for
-from .names import ENCODED, FAULTS, FUSED, PROBABILITIES, SIZES
-from .refusal import Refusal, unavailable, waited_too_long
-from .replies import answer, or_exit, refuse
-
-# One bundle is on its way while the answers to the last go out.
-_COURIERS = 2
-_BUNDLE_BYTES = 32 << 20
+from .link import Link, engines_beside
+from .names import PROBABILITIES
+from .refusal import Refusal, unavailable
+from .replies import answer, or_exit, refuse, send
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
-        told = settings.read(settings.AdmitSettings, args)
-        self._batch = told.batch
-        self._door = Door(told, converted=lambda job: self._add([job]))
-        self._waiting: deque[Job] = deque()
-        self._changed = threading.Condition()
-        self._closed = False
-        self._couriers = [threading.Thread(target=self._carry) for _ in range(_COURIERS)]
-        for courier in self._couriers:
-            courier.start()
+        self._settings = settings.read(settings.AdmitSettings, args)
+        self._classes = json.loads(args["model_config"])["output"][0]["dims"][0]
+        self._door = Door(self._settings, converted=self._classify_later)
+        self._thread = threading.local()
+        self._turn = itertools.count(os.getpid())
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        outcomes = self._door.receive(requests)
-        self._add([outcome for outcome in outcomes if isinstance(outcome, Job)])
-        return [refuse(outcome) if isinstance(outcome, Refusal) else None for outcome in outcomes]
+        with or_exit():
+            outcomes = self._door.receive(requests)
+            jobs = [outcome for outcome in outcomes if isinstance(outcome, Job)]
+            if not jobs:
+                return [refuse(each) if isinstance(each, Refusal) else None for each in outcomes]
+            refused = [
+                pair
+                for pair in zip(requests, outcomes, strict=True)
+                if isinstance(pair[1], Refusal)
+            ]
+
+            def refuse_at_once() -> None:
+                while refused:
+                    request, refusal = refused.pop()
+                    send(request.get_response_sender(), refuse(refusal))
+
+            responses = iter(self._classify(jobs, refuse_at_once))
+            refuse_at_once()
+            return [next(responses) if isinstance(each, Job) else None for each in outcomes]
 
     def finalize(self) -> None:
         self._door.close()
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-        for courier in self._couriers:
-            courier.join()
 
-    def _add(self, jobs: list[Job]) -> None:
-        with self._changed:
-            self._waiting.extend(jobs)
-            self._changed.notify()
+    def _classify_later(self, job: Job) -> None:
+        send(job.request.get_response_sender(), *self._classify([job], lambda: None))
 
-    def _carry(self) -> None:
-        with or_exit():
-            while bundle := self._take():
-                self._deliver(bundle)
-                del bundle  # The jobs hold Triton's shared memory.
+    def _classify(self, jobs: list[Job], meanwhile: Callable[[], None]) -> list[Any]:
+        pictures = [picture for job in jobs for picture in job.pictures]
+        try:
+            probabilities, faults = self._link().classify(pictures, meanwhile)
+        except OSError:
+            return [refuse(unavailable("the model is not running")) for _ in jobs]
+        finally:
+            self._door.ledger.leave(job.place for job in jobs)
+        responses, start, any_fault = [], 0, faults.any()
+        for job in jobs:
+            mine = slice(start, start + len(job.pictures))
+            refusal, start = any_fault and refusal_for(faults[mine].tolist()), mine.stop
+            responses.append(
+                refuse(refusal) if refusal else answer(**{PROBABILITIES: probabilities[mine]})
+            )
+        return responses
 
-    def _take(self) -> list[Job]:
-        bundle, images, size = [], 0, 0
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            while self._waiting and images < self._batch and size < _BUNDLE_BYTES:
-                bundle.append(job := self._waiting.popleft())
-                images += len(job.pictures)
-                size += sum(len(picture.data) for picture in job.pictures)
-            if self._waiting:
-                self._changed.notify()
-        return bundle
-
-    def _deliver(self, bundle: list[Job]) -> None:
-        fresh = []
-        for job in bundle:
-            if job.place.expired():
-                self._door.finish(job, refuse(waited_too_long()))
-            else:
-                fresh.append(job)
-        if fresh:
-            for job, response in zip(fresh, _classify(fresh), strict=True):
-                self._door.finish(job, response)
-
-
-def _classify(jobs: list[Job]) -> list[Any]:
-    pictures = [picture for job in jobs for picture in job.pictures]
-    sizes = np.array([(len(data), pixels) for data, pixels in pictures], np.int64)
-    inputs = [
-        pb_utils.Tensor(ENCODED, np.concatenate([data for data, _ in pictures])),
-        pb_utils.Tensor(SIZES, sizes),
-    ]
-    reply = pb_utils.InferenceRequest(
-        model_name=FUSED,
-        requested_output_names=[PROBABILITIES, FAULTS],
-        inputs=inputs,
-        preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0),
-    ).exec()
-    if reply.has_error():
-        pb_utils.Logger.log_error(reply.error().message())
-        return [refuse(unavailable("the model is not running")) for _ in jobs]
-    probabilities = pb_utils.get_output_tensor_by_name(reply, PROBABILITIES).as_numpy().copy()
-    faults = pb_utils.get_output_tensor_by_name(reply, FAULTS).as_numpy().tolist()
-    responses, start = [], 0
-    for job in jobs:
-        mine = slice(start, start + len(job.pictures))
-        refusal, start = refusal_for(faults[mine]), mine.stop
-        responses.append(
-            refuse(refusal) if refusal else answer(**{PROBABILITIES: probabilities[mine]})
-        )
-    return responses
+    def _link(self) -> Link:
+        """This thread's link to the engine whose turn it is. Engines load after the fronts do."""
+        links: list[Link] = getattr(self._thread, "links", [])
+        if not links:
+            links = [Link(each, self._classes) for each in engines_beside(self._settings.ledger)]
+            self._thread.links = links
+        if not links:
+            raise ConnectionRefusedError
+        return links[next(self._turn) % len(links)]

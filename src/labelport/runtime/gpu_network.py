@@ -9,8 +9,9 @@ import onnxruntime
 
 from . import cuda
 from .batch import Rows, Scratch
-from .names import BATCH_MULTIPLE, PIXELS, PROBABILITIES
-from .network import Probabilities
+from .names import PIXELS, PROBABILITIES
+from .padding import without_padding
+from .picture import Probabilities
 from .settings import NetworkSettings
 
 _PROVIDER = "CUDAExecutionProvider"
@@ -26,8 +27,7 @@ class GpuNetwork:
         self._output = cuda.allocate(4 * cells)
         pinned = (ctypes.c_float * cells).from_address(cuda.allocate_pinned(4 * cells))
         self._host = np.ctypeslib.as_array(pinned).reshape(settings.batch, settings.classes)
-        # The graph pads batches for NVIDIA's backend. Here the recorded sizes do that.
-        self._no_padding = onnxruntime.OrtValue.ortvalue_from_numpy(np.ones(1, np.int64))
+        onnxruntime.set_default_logger_severity(3)
         try:
             self._session = self._open(recorded=True)
         except Exception as error:  # ONNX Runtime's errors share no base class.
@@ -61,8 +61,7 @@ class GpuNetwork:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        if recorded:
-            options.add_initializer(BATCH_MULTIPLE, self._no_padding)
+        path = self._settings.network
         provider = {
             "device_id": self._gpu,
             "user_compute_stream": str(int(self._stream.handle)),
@@ -72,7 +71,10 @@ class GpuNetwork:
             "cudnn_conv_algo_search": "HEURISTIC",
         }
         session = onnxruntime.InferenceSession(
-            self._settings.network, options, [(_PROVIDER, provider)], enable_fallback=False
+            without_padding(path) if recorded else path,
+            options,
+            [(_PROVIDER, provider)],
+            enable_fallback=False,
         )
         if _PROVIDER not in session.get_providers():
             raise RuntimeError("ONNX Runtime cannot use the GPU; run `labelport doctor`")

@@ -11,10 +11,9 @@ ENCODED = "ENCODED"
 PIXELS = "PIXELS"
 PROBABILITIES = "PROBABILITIES"
 TICKET = "TICKET"
-SIZES = "SIZES"
-FAULTS = "FAULTS"
 
-BATCH_MULTIPLE = "labelport.batch_multiple"
+# The ONNX nodes that round a batch up, and cut the answers back, have names that begin so.
+PADDING_NODES = "labelport.padding"
 
 PIPELINE_FILE = "model.dali"
 NETWORK_FILE = "model.onnx"

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from .batch import Rows
 from .names import PIXELS
+from .picture import Probabilities
 from .settings import NetworkSettings
-
-Probabilities = NDArray[np.float32]
 
 
 class Network(Protocol):

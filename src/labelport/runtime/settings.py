@@ -19,7 +19,6 @@ class AdmitSettings:
     interpolation: str
     crop: str
     squash: bool
-    batch: int
     # Empty in front of NVIDIA's backends, which do not report back.
     ledger: str = ""
 

@@ -1,0 +1,108 @@
+"""The rival: LitServe with the same timm weights, in fp16 on a GPU. Run as a script."""
+
+import argparse
+import base64
+import io
+from typing import Any
+
+import litserve
+import timm
+import torch
+from PIL import Image, ImageOps
+from torchvision.io import ImageReadMode, decode_jpeg
+from torchvision.transforms.v2 import functional
+
+# Each new batch size makes cuDNN plan again, so batches are padded to a multiple of this.
+_MULTIPLE = 8
+
+
+class Classifier(litserve.LitAPI):  # type: ignore[misc]
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__(max_batch_size=args.batch, batch_timeout=args.batch_timeout)
+        self.args = args
+
+    def setup(self, device: str) -> None:
+        torch.set_num_threads(self.args.threads)
+        self.on_gpu = device != "cpu"
+        self.dtype = torch.float16 if self.on_gpu else torch.float32
+        model = timm.create_model(self.args.model, pretrained=True).eval()
+        self.model = model.to(device, self.dtype, memory_format=torch.channels_last)
+        config = timm.data.resolve_model_data_config(model)
+        self.size = config["input_size"][-1]
+        self.resize = int(self.size / config["crop_pct"])
+        self.mean, self.std = (
+            255 * torch.tensor(config[key], device=device).view(3, 1, 1) for key in ("mean", "std")
+        )
+        for count in range(1, self.args.batch + 1, _MULTIPLE) if self.on_gpu else ():
+            self._classify([torch.zeros(3, self.size, self.size, device=device)] * count)
+
+    def decode_request(self, request: dict[str, str]) -> bytes:
+        return base64.b64decode(request["image"])
+
+    def batch(self, inputs: list[bytes]) -> list[bytes]:
+        return inputs
+
+    def predict(self, files: list[bytes] | bytes) -> Any:
+        several = files if isinstance(files, list) else [files]
+        decode = self._with_nvjpeg if self.args.decoder == "nvjpeg" else self._with_pillow
+        answers = self._classify(decode(several))
+        return answers if isinstance(files, list) else answers[0]
+
+    def encode_response(self, output: list[str]) -> dict[str, list[str]]:
+        return {"top": output}
+
+    def _with_pillow(self, files: list[bytes]) -> list[Any]:
+        images = (ImageOps.exif_transpose(Image.open(io.BytesIO(file))) for file in files)
+        return [functional.pil_to_tensor(self._crop(image.convert("RGB"))) for image in images]
+
+    def _with_nvjpeg(self, files: list[bytes]) -> list[Any]:
+        data = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files]
+        try:
+            images = decode_jpeg(data, ImageReadMode.RGB, device=self.device)
+        except RuntimeError:  # nvJPEG refuses some kinds, such as CMYK.
+            return self._with_pillow(files)
+        return [self._crop(image.float()) for image in images]
+
+    def _crop(self, image: Any) -> Any:
+        resized = functional.resize(image, [self.resize], functional.InterpolationMode.BICUBIC)
+        return functional.center_crop(resized, [self.size])
+
+    def _classify(self, crops: list[Any]) -> list[list[str]]:
+        padding = crops[:1] * (-len(crops) % _MULTIPLE) if self.on_gpu else []
+        with torch.inference_mode():
+            pixels = (torch.stack(crops + padding).to(self.device) - self.mean) / self.std
+            logits = self.model(pixels.to(self.dtype, memory_format=torch.channels_last))
+            scores, indices = logits[: len(crops)].float().softmax(1).topk(5)
+        return [
+            [f"{score:.6f}:{index}:" for score, index in zip(*top, strict=True)]
+            for top in zip(scores.tolist(), indices.tolist(), strict=True)
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    for name in ("model", "device", "decoder"):
+        parser.add_argument(f"--{name}", required=True)
+    for name in ("port", "workers", "batch", "threads", "api-servers"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--batch-timeout", type=float, default=0.005)
+    args = parser.parse_args()
+    server = litserve.LitServer(
+        Classifier(args),
+        accelerator=args.device,
+        devices=1,
+        workers_per_device=args.workers,
+        timeout=False,
+        fast_queue=True,
+    )
+    server.run(
+        host="127.0.0.1",
+        port=args.port,
+        num_api_servers=args.api_servers,
+        log_level="error",
+        generate_client_file=False,
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Start LitServe in each of the ways that are worth trying."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .serving import free_ports, wait_for
+
+
+@dataclass(frozen=True)
+class Rival:
+    decoder: str
+    workers: int
+    batch: int
+    api_servers: int
+    threads: int = 1
+
+    def __str__(self) -> str:
+        return f"LitServe, {self.decoder}, {self.workers} workers, batches of {self.batch}"
+
+
+def rivals(cores: int, on_gpu: bool) -> list[Rival]:
+    if not on_gpu:
+        return [Rival("pillow", cores, 4, 1), Rival("pillow", 1, 8, 1, threads=cores)]
+    servers = max(1, cores // 4)
+    return [
+        Rival("nvjpeg", max(1, cores // 4), 64, servers),
+        Rival("nvjpeg", max(1, cores // 2), 32, servers),
+        Rival("pillow", max(1, cores * 3 // 4), 16, servers),
+    ]
+
+
+@contextmanager
+def running(rival: Rival, python: str, model: str, on_gpu: bool) -> Iterator[int]:
+    """LitServe's port, once all its workers are ready."""
+    (port,) = free_ports(1)
+    settings = asdict(rival) | {
+        "model": f"local-dir:{model}" if Path(model).is_dir() else f"hf-hub:{model}",
+        "device": "cuda" if on_gpu else "cpu",
+        "port": port,
+    }
+    command = [python, "-P", str(Path(__file__).with_name("litserve_server.py"))]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        try:
+            wait_for(lambda: _is_healthy(port) or process.poll() is not None, "LitServe", 180)
+            if process.poll() is not None:
+                log.seek(0)
+                raise RuntimeError(f"LitServe ended:\n{log.read()[-2000:]}")
+            yield port
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _is_healthy(port: int) -> bool:
+    try:
+        urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=2).close()
+    except OSError:
+        return False
+    return True

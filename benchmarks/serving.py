@@ -1,0 +1,110 @@
+"""Run a real `labelport serve` on free loopback ports. The tests use this too."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import psutil
+
+T = TypeVar("T")
+
+LABELPORT = [sys.executable, "-m", "labelport"]
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+    give_up = time.monotonic() + timeout
+    while not (found := condition()):
+        if time.monotonic() > give_up:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.02)
+    return found
+
+
+class Server:
+    """`with Server(repository) as server:` waits until it is ready, and stops it afterwards."""
+
+    def __init__(
+        self,
+        repository: Path,
+        *flags: str,
+        env: dict[str, str] | None = None,
+        command: Sequence[str] = LABELPORT,
+    ) -> None:
+        self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
+        self.http_url = f"http://127.0.0.1:{self.http_port}"
+        self.grpc_url = f"grpc://127.0.0.1:{self.grpc_port}"
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._started = time.monotonic()
+        self.seconds_to_ready = 0.0
+        self.process = subprocess.Popen(
+            [
+                *command,
+                "serve",
+                f"--repository={repository}",
+                f"--http-port={self.http_port}",
+                f"--grpc-port={self.grpc_port}",
+                f"--metrics-port={self.metrics_port}",
+                *flags,
+            ],
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | (env or {}),
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            wait_for(lambda: "Ready:" in self.log or self.process.poll() is not None, "Ready", 300)
+            if "Ready:" not in self.log:
+                raise RuntimeError(f"labelport serve ended:\n{self.log}")
+        except BaseException:
+            self.__exit__()
+            raise
+        self.seconds_to_ready = time.monotonic() - self._started
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(40)
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self) -> str:
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    def family(self) -> list[psutil.Process]:
+        """The supervisor and every process below it."""
+        supervisor = psutil.Process(self.process.pid)
+        return [supervisor, *supervisor.children(recursive=True)]
+
+    def triton(self) -> psutil.Process:
+        return next(each for each in self.family() if each.name() == "tritonserver")
+
+    def backend(self, model: str) -> psutil.Process:
+        children = self.triton().children()
+        return next(each for each in children if f"/{model}/1/" in each.cmdline()[1])
+
+    def shared_memory(self) -> list[Path]:
+        flag = next(each for each in self.triton().cmdline() if "shm-region-prefix" in each)
+        return list(Path("/dev/shm").glob(f"{flag.rpartition('=')[2]}*"))
+
+    def statistics(self, model: str) -> dict[str, Any]:
+        with urllib.request.urlopen(f"{self.http_url}/v2/models/{model}/stats") as reply:
+            found: dict[str, Any] = json.load(reply)["model_stats"][0]
+        return found

@@ -1,0 +1,89 @@
+"""Each stage alone, with no Triton around it: the ceilings for the server."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from labelport.choices import Layout
+from labelport.machine.cores import usable_cores
+from labelport.repository import configs
+from labelport.repository.manifest import read_manifest
+from labelport.runtime.batch import Scratch
+from labelport.runtime.decoder import Decoder
+from labelport.runtime.names import PIXELS
+from labelport.runtime.network import open_network
+from labelport.runtime.picture import Picture
+from labelport.server.deployment import deployment_for
+
+
+class Stages:
+    """The settings that `labelport serve` would give each step on this machine."""
+
+    def __init__(self, repository: Path) -> None:
+        manifest = read_manifest(repository)
+        if manifest is None:
+            raise SystemExit(f"{repository} is not built; run `labelport build` first")
+        self.spec = manifest.spec
+        self.gpu = 0 if self.spec.on_gpu else None
+        tuning = deployment_for(repository, self.spec, Layout.AUTO).tuning
+        local = configs.Local(repository, Path(), tuning)
+        self.admit = configs.admit_settings(self.spec, tuning, ledger="")
+        self.decode = configs.decode_settings(self.spec, local)
+        self.network = configs.network_settings(self.spec, local)
+
+
+def rate(step: Callable[[], int], seconds: float) -> float:
+    """Images a second, for a step that returns how many it did."""
+    began, images = time.perf_counter(), 0
+    while (taken := time.perf_counter() - began) < seconds:
+        images += step()
+    return images / taken
+
+
+def dali_alone(stages: Stages, files: tuple[Path, ...], seconds: float, runs: int) -> list[float]:
+    """As many pipelines as the server has, on full batches, with all the cores to themselves."""
+    settings = stages.decode
+    if stages.gpu is None:
+        settings = replace(settings, lanes=usable_cores(), decode_threads=1)
+    pictures = [Picture(np.fromfile(file, np.uint8), 0) for file in files]
+    decoders = [Decoder(settings, stages.gpu) for _ in range(settings.lanes)]
+
+    def lane(decoder: Decoder) -> float:
+        endless = cycle(pictures)
+        return rate(lambda: decoder.decode(list(islice(endless, settings.batch)))[0].count, seconds)
+
+    with ThreadPoolExecutor(len(decoders)) as pool:
+        return [sum(pool.map(lane, decoders)) for _ in range(1 + runs)][1:]
+
+
+def onnx_alone(stages: Stages, seconds: float, runs: int) -> list[float]:
+    """Full batches that are already on the device. On the CPU, a session with default options."""
+    settings = stages.network
+    shape = (settings.batch, 3, settings.size, settings.size)
+    pixels = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    if stages.gpu is None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = usable_cores()
+        session = onnxruntime.InferenceSession(settings.network, options, ["CPUExecutionProvider"])
+
+        def step() -> int:
+            return len(session.run(None, {PIXELS: pixels})[0])
+    else:
+        from labelport.runtime import cuda
+
+        network = open_network(replace(settings, batch_sizes=[settings.batch]), stages.gpu)
+        rows = Scratch(settings.size, stages.gpu).take(settings.batch)
+        halves, stream = pixels.astype(np.float16), cuda.Stream()
+        stream.copy(rows.address, halves.ctypes.data, halves.nbytes)
+        stream.wait()
+
+        def step() -> int:
+            return len(network.run([rows]))
+
+    return [rate(step, seconds) for _ in range(1 + runs)][1:]

@@ -1,0 +1,31 @@
+"""Files that take each of the GPU decoder's paths, so that no caller is the first to."""
+
+import io
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from .picture import Picture
+
+
+def variants(sample: Picture, pixels: int) -> Iterator[Picture]:
+    """The sample enlarged to `pixels`, which sizes the memory pools, and in other encodings."""
+    image = Image.open(io.BytesIO(sample.data.tobytes()))
+    side = math.isqrt(pixels)
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    yield _saved(image.resize((side, side)), "JPEG", subsampling="4:4:4", exif=turned)
+    yield _saved(image, "JPEG", progressive=True)
+    yield _saved(image.resize((side, side)), "JPEG", subsampling="4:2:2")
+    yield _saved(image.convert("L"), "JPEG")
+    yield _saved(image.convert("L"), "JPEG", progressive=True)
+    yield _saved(image.resize((200, 150)), "BMP")
+
+
+def _saved(image: Image.Image, kind: str, **options: Any) -> Picture:
+    encoded = io.BytesIO()
+    image.save(encoded, kind, **options)
+    return Picture(np.frombuffer(encoded.getvalue(), np.uint8), image.width * image.height)
