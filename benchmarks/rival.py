@@ -67,3 +67,9 @@ def _is_healthy(port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def require(python: str) -> None:
+    if subprocess.run([python, "-c", "import litserve, timm"], capture_output=True).returncode:
+        advice = "install them, name another with --litserve-python, or pass --no-litserve"
+        raise SystemExit(f"{python} lacks litserve or timm; {advice}")

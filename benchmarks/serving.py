@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -9,9 +10,10 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from unittest import mock
 
 import psutil
 
@@ -21,9 +23,15 @@ LABELPORT = [sys.executable, "-m", "labelport"]
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+    """From below the range that outgoing connections use, which could take one meanwhile."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", random.randrange(20000, 32000))) as held,
+        ):
+            ports.add(held.getsockname()[1])
+    return list(ports)
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
@@ -33,6 +41,19 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) 
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(0.02)
     return found
+
+
+def variant(module: str) -> list[str]:
+    """The command of a module here that calls `serve_with`."""
+    return ["env", f"PYTHONPATH={Path(__file__).parents[1]}", sys.executable, "-m", module]
+
+
+def serve_with(stage: type) -> None:
+    """Be the `labelport` command, with a subclass of `Stage` that changes what is served."""
+    from labelport.cli.main import main
+
+    with mock.patch("labelport.server.supervisor.Stage", stage):
+        main()
 
 
 class Server:

@@ -21,6 +21,8 @@ from labelport.runtime.network import open_network
 from labelport.runtime.picture import Picture
 from labelport.server.deployment import deployment_for
 
+from .report import DALI, ONNX
+
 
 class Stages:
     """The settings that `labelport serve` would give each step on this machine."""
@@ -87,3 +89,10 @@ def onnx_alone(stages: Stages, seconds: float, runs: int) -> list[float]:
             return len(network.run([rows]))
 
     return [rate(step, seconds) for _ in range(1 + runs)][1:]
+
+
+def ceilings(
+    repository: Path, files: tuple[Path, ...], seconds: float, runs: int
+) -> dict[str, list[float]]:
+    stages = Stages(repository)
+    return {ONNX: onnx_alone(stages, seconds, runs), DALI: dali_alone(stages, files, seconds, runs)}

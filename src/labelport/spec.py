@@ -74,7 +74,8 @@ class Weights(Frozen):
     revision: str | None
     sha256: str
     classes: PositiveInt
-    own_onnx: bool = False
+    # With int8: how often the best class is fp32's, on images left out of the calibration.
+    int8_agreement: float | None = None
 
 
 class Limits(Frozen):

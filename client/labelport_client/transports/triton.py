@@ -60,7 +60,8 @@ def predictions(reply: Any) -> list[Prediction]:
     """Parse Triton's `score:index:label` strings."""
     found = []
     for entry in reply.as_numpy(OUTPUT).ravel():
-        score, index, *label = entry.decode(errors="replace").split(":", 2)
+        text = entry.decode(errors="replace") if isinstance(entry, bytes) else entry
+        score, index, *label = text.split(":", 2)
         found.append(Prediction(int(index), label[0] if label else index, float(score)))
     return found
 

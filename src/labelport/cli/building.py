@@ -49,5 +49,6 @@ def build_aloud(recipe: Recipe, limits: Limits, repository: Path) -> Manifest:
 def describe(spec: Spec) -> str:
     weights = spec.weights
     revision = f", revision {weights.revision[:12]}" if weights.revision else ""
-    precision = ", int8" if spec.recipe.calibration else ""
+    agreement = weights.int8_agreement
+    precision = "" if agreement is None else f", int8 that agrees with fp32 on {agreement:.1%}"
     return plain(f"{spec.recipe.model} ({weights.classes} classes{revision}{precision})")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from labelport_client import contract
 
-from ..choices import Device, Layout
+from ..choices import Device, JpegDecoder, Layout
 from ..errors import CannotRun
 from ..machine.gpus import find_gpus
 from ..server import checks
@@ -25,6 +25,10 @@ _EXPOSED = (
     "Warning: Triton will listen on {host}. Its ports have no keys and no TLS, they let a caller "
     "go round admit's checks, and this version (2.51) has known critical flaws in its HTTP front "
     "end and Python backend. Keep them to callers that you trust."
+)
+_CARRY_OVER = (
+    "The hardware decoder can fill a corrupt JPEG with an earlier image's pixels. If your callers\n"
+    "do not trust one another, pass --jpeg-decoder cuda.\n"
 )
 
 
@@ -120,6 +124,7 @@ def _banner(deployment: "Deployment", addresses: Addresses) -> str:
         f"  HTTP     {addresses.http_url}\n"
         f"  gRPC     {addresses.grpc_url}\n"
         f"  Metrics  {addresses.metrics_url}\n"
+        f"{_CARRY_OVER if spec.on_gpu and spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE else ''}"
         f"Try: {_own_command()} classify{url} photo.jpg"
     )
 

@@ -23,7 +23,9 @@ def build(recipe: Recipe, limits: Limits, repository: Path) -> Manifest:
         if recipe.calibration:
             from .quantize import quantize
 
-            graph = quantize(graph, spec)
+            graph, agreement = quantize(graph, spec, Path(recipe.calibration))
+            weights = spec.weights.model_copy(update={"int8_agreement": agreement})
+            spec = spec.model_copy(update={"weights": weights})
         files = {
             configs.PIPELINE: serialize_pipeline(spec),
             configs.NETWORK: graph.SerializeToString(),

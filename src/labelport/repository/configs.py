@@ -43,7 +43,10 @@ def native_ensemble(spec: Spec) -> list[Config]:
     admit, preprocess, network = steps = _steps(spec, tuning, largest)
     _tell(admit, admit_settings(spec, tuning, ledger=""))
     preprocess.parameters["num_threads"].string_value = str(tuning.decode_threads)
-    _warm_up(preprocess, tuning.batch, dims=[SAMPLE_BYTES], input_data_file=names.SAMPLE_FILE)
+    # The hardware decoder sizes itself by its first batch. With no GPU driver, NVIDIA's DALI
+    # backend fails on any batch of several requests.
+    first_batch = tuning.batch if spec.on_gpu else 1
+    _warm_up(preprocess, first_batch, dims=[SAMPLE_BYTES], input_data_file=names.SAMPLE_FILE)
     for step in (preprocess, network):
         policy = step.dynamic_batching.default_queue_policy
         policy.max_queue_size = spec.limits.max_queue or tuning.max_queue
@@ -103,7 +106,8 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
 
 
 def admit_settings(spec: Spec, tuning: Tuning, ledger: str) -> AdmitSettings:
-    limits = spec.limits.model_dump() | {"max_queue": spec.limits.max_queue or tuning.max_queue}
+    limits = spec.limits.model_dump()
+    limits["max_queue"] = spec.limits.max_queue or tuning.max_queue
     geometry = spec.preprocessing.model_dump(mode="json", exclude={"mean", "std"})
     return AdmitSettings(**limits, **geometry, ledger=ledger)
 
@@ -143,7 +147,10 @@ def _steps(spec: Spec, tuning: Tuning, largest: int) -> list[Config]:
         backend="python",
         max_batch_size=largest,
         input=[_files(names.IMAGE)],
-        output=[{"name": names.ENCODED, "data_type": triton.TYPE_UINT8, "dims": [-1]}],
+        output=[
+            {"name": names.ENCODED, "data_type": triton.TYPE_UINT8, "dims": [-1]},
+            {"name": names.AREA, "data_type": triton.TYPE_INT64, "dims": [1]},
+        ],
         dynamic_batching={},
         instance_group=[_instances(tuning.admit_instances, on_gpu=False)],
     )
@@ -180,7 +187,7 @@ def _ensemble(spec: Spec, steps: list[Config]) -> Config:
     for step in steps:
         inputs = {tensor.name: wires[tensor.name] for tensor in step.input}
         prefix = "" if step is steps[-1] else f"{step.name}."
-        wires = {tensor.name: prefix + tensor.name for tensor in step.output}
+        wires = {each.name: prefix + each.name for each in step.output if each.name != names.AREA}
         config.ensemble_scheduling.step.add(
             model_name=step.name, model_version=-1, input_map=inputs, output_map=wires
         )

@@ -70,6 +70,5 @@ def _from_onnx(recipe: Recipe) -> tuple[onnx.ModelProto, Metadata, Weights]:
         revision=None,
         sha256=hub.sha256(own.path),
         classes=classes,
-        own_onnx=True,
     )
     return graph, metadata, weights

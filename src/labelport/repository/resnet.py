@@ -43,7 +43,7 @@ class Checkpoint:
     def __init__(self, path: Path, architecture: str) -> None:
         self._architecture = architecture
         try:
-            stored = safetensors.deserialize(path.read_bytes())
+            stored = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
         except (OSError, safetensors.SafetensorError) as error:
             raise CannotRun(f"cannot read the weights in {path}: {first_line(error)}") from None
         self._tensors = {

@@ -1,5 +1,7 @@
 """A ResNet as an ONNX graph, arranged for the device that will run it."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 
@@ -7,7 +9,7 @@ from ..errors import CannotRun
 from .graph import Graph
 from .resnet import Conv, ResNet
 
-_POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+_POOL: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
 
 
 def resnet_graph(network: ResNet, *, size: int, on_gpu: bool) -> onnx.ModelProto:

@@ -33,7 +33,7 @@ def inspect(row: Bytes, settings: AdmitSettings) -> Picture | Conversion:
     if len(row) > settings.max_bytes and row[settings.max_bytes :].any():
         raise too_large(f"the file is past the limit of {settings.max_bytes:,} bytes (--max-bytes)")
     data = row.data[: settings.max_bytes]
-    if data[:3] != b"\xff\xd8\xff":
+    if bytes(data[:3]) != b"\xff\xd8\xff":
         kind = sniff.image_format(bytes(data[: sniff.HEAD]))
         return Conversion(bytes(data), kind, settings)
     header = jpeg.read_header(data)

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import settings, ticket
 from .door import Door, Job
-from .names import ENCODED, TICKET
+from .names import AREA, ENCODED, TICKET
 from .picture import Bytes
 from .refusal import Refusal
 from .replies import answer, refuse, send
@@ -14,8 +14,9 @@ from .replies import answer, refuse, send
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
-        self._settings = settings.read(settings.AdmitSettings, args)
-        self._door = Door(self._settings, converted=self._pass_on_later)
+        self._door = Door(
+            settings.read(settings.AdmitSettings, args), converted=self._pass_on_later
+        )
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [
@@ -27,10 +28,12 @@ class TritonPythonModel:
         self._door.close()
 
     def _pass_on(self, job: Job) -> Any:
-        if self._settings.ledger:
+        # Only the ensemble asks for just these two, and only our own backends give a place back.
+        if set(job.request.requested_output_names()) == {ENCODED, TICKET}:
             return answer(**{ENCODED: _padded(job), TICKET: ticket.issue(job.place, job.pictures)})
         self._door.ledger.leave([job.place])
-        return answer(**{ENCODED: _padded(job)})
+        areas = np.array([[pixels] for _, pixels in job.pictures], np.int64)
+        return answer(**{ENCODED: _padded(job), AREA: areas})
 
     def _pass_on_later(self, job: Job) -> None:
         send(job.request.get_response_sender(), self._pass_on(job))

@@ -47,21 +47,26 @@ class Conversion:
     ) -> None:
         self._data, self._kind, self._settings, self._lacks_end = data, kind, settings, lacks_end
         self._name = _NAMES.get(kind, kind)
+        self.pixels = 0
         with self._translated(), self._open(_Rationed(data)) as image:
             check_pixels(*image.size, settings)
-            self.pixels: int = image.width * image.height
+            self.pixels = image.width * image.height
 
     def run(self) -> Picture:
         with self._translated():
+            return frame(self.shown(), self._settings)
+
+    def shown(self) -> Image.Image:
+        with self._translated():
             if self._lacks_end:
                 return self._without_end_marker()
-            if is_cut_short(self._kind, self._data):
+            if is_cut_short(self._kind, self._data, self.pixels):
                 raise cut_short(self._name)
             if self._kind == "PNG" and png_checksum_fails(self._data):
                 raise damaged("the PNG's pixel data fails its checksum")
-            return frame(self._decode(self._data), self._settings)
+            return self._decode(self._data)
 
-    def _without_end_marker(self) -> Picture:
+    def _without_end_marker(self) -> Image.Image:
         """A JPEG is whole if what follows its last byte makes no difference."""
         data = self._data.rstrip(b"\0").removesuffix(b"\xff")
         if len(self._data) > len(data) + 1 and self._data[len(data)] == 0xFF:
@@ -69,7 +74,7 @@ class Conversion:
         first, second = (self._decode(data + filler) for filler in _FILLERS)
         if first.tobytes() != second.tobytes():
             raise cut_short(self._name)
-        return frame(first, self._settings)
+        return first
 
     def _decode(self, data: bytes) -> Image.Image:
         image = self._open(io.BytesIO(data))
@@ -93,7 +98,9 @@ class Conversion:
         except MemoryError:
             raise overloaded("the server has no memory free for this image") from None
         except Exception as error:  # The decoders raise errors of every class.
-            if "truncated" in str(error).lower() or is_cut_short(self._kind, self._data):
+            if "truncated" in str(error).lower() or is_cut_short(
+                self._kind, self._data, self.pixels
+            ):
                 raise cut_short(self._name) from None
             raise damaged(f"the {self._name} file cannot be decoded") from None
 

@@ -5,6 +5,7 @@ one network. Separate processes would take turns at the whole GPU instead.
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .decoder import Decoder
+from .faults import LATE
 from .network import open_network
 from .picture import Done, Faults, Picture, Probabilities
 from .settings import DecodeSettings, NetworkSettings
@@ -24,6 +26,7 @@ class _Order:
     pictures: list[Picture]
     probabilities: Probabilities
     faults: Faults
+    deadline: float
     done: Done
     taken: int = 0
     finished: int = 0
@@ -53,10 +56,10 @@ class Engine:
         for lane in self._lanes:
             lane.start()
 
-    def submit(self, pictures: list[Picture], done: Done) -> None:
+    def submit(self, pictures: list[Picture], deadline: float, done: Done) -> None:
         """`done` is called on a lane's thread, with a row and a fault for each picture."""
         probabilities = np.empty((len(pictures), self._classes), np.float32)
-        order = _Order(pictures, probabilities, np.empty(len(pictures), np.uint8), done)
+        order = _Order(pictures, probabilities, np.empty(len(pictures), np.uint8), deadline, done)
         with self._changed:
             self._orders.append(order)
             self._changed.notify()
@@ -95,16 +98,28 @@ class Engine:
         return shares
 
     def _classify(self, shares: list[tuple[_Order, slice]], decoder: Decoder) -> None:
+        now, fresh = time.monotonic(), []
+        for order, at in shares:
+            if now > order.deadline:
+                order.faults[at] = LATE
+                self._finish(order, at)
+            else:
+                fresh.append((order, at))
+        if not fresh:
+            return
         pixels, faults = decoder.decode(
-            [each for order, at in shares for each in order.pictures[at]]
+            [each for order, at in fresh for each in order.pictures[at]]
         )
         probabilities = self._network_thread.submit(self._network.run, [pixels]).result()
-        for order, at in shares:
+        for order, at in fresh:
             count = at.stop - at.start
             order.probabilities[at], probabilities = probabilities[:count], probabilities[count:]
             order.faults[at], faults = faults[:count], faults[count:]
-            with self._changed:
-                order.finished += count
-                complete = order.finished == len(order.pictures)
-            if complete:
-                order.done(order.probabilities, order.faults)
+            self._finish(order, at)
+
+    def _finish(self, order: _Order, at: slice) -> None:
+        with self._changed:
+            order.finished += at.stop - at.start
+            complete = order.finished == len(order.pictures)
+        if complete:
+            order.done(order.probabilities, order.faults)

@@ -1,15 +1,17 @@
-"""What the decoder reports for each image."""
+"""Why an image that `admit` passed was not classified, as a small number."""
 
 from collections.abc import Sequence
 
-from .refusal import Refusal, damaged, overloaded
+from .refusal import Refusal, damaged, overloaded, waited_too_long
 
-DAMAGED, NO_MEMORY = 1, 2
+DAMAGED, NO_MEMORY, LATE = 1, 2, 3
 
 
 def refusal_for(faults: Sequence[int]) -> Refusal | None:
     """The refusal for a request whose images had these faults, 0 meaning none."""
     for index, fault in enumerate(faults):
+        if fault == LATE:
+            return waited_too_long()
         if fault == NO_MEMORY:
             return overloaded("the server has no memory free for this image")
         if fault:

@@ -14,15 +14,18 @@ def frame(image: Image.Image, settings: AdmitSettings) -> Picture:
 
     The crop sits on a canvas of the pipeline's resize size, so its resize changes nothing.
     """
-    left, right = _span(image.width, min(image.size), settings)
-    top, bottom = _span(image.height, min(image.size), settings)
-    kernel = Image.Resampling[settings.interpolation.upper()]
-    crop = image.resize((settings.size, settings.size), kernel, (left, top, right, bottom))
     canvas = Image.new("RGB", (settings.resize, settings.resize))
-    canvas.paste(crop, (_offset(settings.resize, settings),) * 2)
+    canvas.paste(crop(image, settings), (_offset(settings.resize, settings),) * 2)
     encoded = io.BytesIO()
     canvas.save(encoded, "BMP")
     return Picture(np.frombuffer(encoded.getvalue(), np.uint8), settings.resize**2)
+
+
+def crop(image: Image.Image, settings: AdmitSettings) -> Image.Image:
+    left, right = _span(image.width, min(image.size), settings)
+    top, bottom = _span(image.height, min(image.size), settings)
+    kernel = Image.Resampling[settings.interpolation.upper()]
+    return image.resize((settings.size, settings.size), kernel, (left, top, right, bottom))
 
 
 def _span(side: int, shorter: int, settings: AdmitSettings) -> tuple[float, float]:

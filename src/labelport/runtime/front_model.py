@@ -34,11 +34,8 @@ class TritonPythonModel:
             jobs = [outcome for outcome in outcomes if isinstance(outcome, Job)]
             if not jobs:
                 return [refuse(each) if isinstance(each, Refusal) else None for each in outcomes]
-            refused = [
-                pair
-                for pair in zip(requests, outcomes, strict=True)
-                if isinstance(pair[1], Refusal)
-            ]
+            pairs = zip(requests, outcomes, strict=True)
+            refused = [(request, each) for request, each in pairs if isinstance(each, Refusal)]
 
             def refuse_at_once() -> None:
                 while refused:
@@ -58,7 +55,9 @@ class TritonPythonModel:
     def _classify(self, jobs: list[Job], meanwhile: Callable[[], None]) -> list[Any]:
         pictures = [picture for job in jobs for picture in job.pictures]
         try:
-            probabilities, faults = self._link().classify(pictures, meanwhile)
+            # Jobs that are classified together were admitted together.
+            deadline = jobs[0].place.deadline
+            probabilities, faults = self._link().classify(pictures, deadline, meanwhile)
         except OSError:
             return [refuse(unavailable("the model is not running")) for _ in jobs]
         finally:

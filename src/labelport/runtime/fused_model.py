@@ -3,6 +3,7 @@
 The fronts reach it over a link. Triton brings it only the requests that name it, past `admit`.
 """
 
+import math
 from concurrent.futures import Future
 from typing import Any
 
@@ -35,7 +36,7 @@ class TritonPythonModel:
         rows = pb_utils.get_input_tensor_by_name(request, ENCODED).as_numpy()
         outcome: Future[tuple[Probabilities, Faults]] = Future()
         self._engine.submit(
-            [Picture(row, 0) for row in rows], lambda *both: outcome.set_result(both)
+            [Picture(row, 0) for row in rows], math.inf, lambda *both: outcome.set_result(both)
         )
         probabilities, faults = outcome.result()
         refusal = refusal_for(faults.tolist())

@@ -50,14 +50,14 @@ def read_header(data: memoryview) -> Header:
                 raise damaged("the JPEG header declares the picture twice")
             frame, kind = data[start:at], marker
         elif marker == _APP1:
-            if data[start : start + 4] != b"Exif":
+            if bytes(data[start : start + 4]) != b"Exif":
                 xmp_turns = xmp_turns or bool(_XMP_TURNS.search(data, start, at))
             elif exif:
                 plain = False
             else:
                 exif = data[start:at]
-        elif marker == _ADOBE and data[start + 11 : start + 12] == b"\0":
-            plain = plain and data[start : start + 5] != b"Adobe"  # RGB or CMYK, not YCbCr.
+        elif marker == _ADOBE and bytes(data[start + 11 : start + 12]) == b"\0":
+            plain = plain and bytes(data[start : start + 5]) != b"Adobe"  # RGB or CMYK, not YCbCr.
     else:
         raise damaged(f"the JPEG header has more than {_MOST_SEGMENTS} segments")
     if max(at, start) >= len(data):
@@ -75,7 +75,7 @@ def read_header(data: memoryview) -> Header:
 
 def find_end(data: memoryview, header: Header) -> int | None:
     """Where the picture ends, just past its end marker; None if that marker is missing."""
-    if header.single_scan and data[-2:] == b"\xff\xd9":
+    if header.single_scan and bytes(data[-2:]) == b"\xff\xd9":
         return len(data)
     at, scans = header.body, 1
     for _ in range(_MOST_SEGMENTS):

@@ -7,6 +7,7 @@ and some ten thread switches, which doubles the time of a lone request.
 import mmap
 import os
 import socket
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from .picture import Bytes, Done, Faults, Picture, Probabilities
 
 _MOST_PICTURES = 2048
 _ARENA_BYTES = 32 << 20
+_DEADLINE = struct.Struct("d")
 _SUFFIX = ".engine"
 
 
@@ -29,8 +31,8 @@ def engines_beside(ledger: str) -> list[Path]:
 class Link:
     """A front's end, for one thread.
 
-    A message is the length and pixels of each picture. The arena holds the files, back to back,
-    and afterwards their probabilities and faults.
+    A message is a deadline, then the length and pixels of each picture. The arena holds the
+    files, back to back, and afterwards their probabilities and faults.
     """
 
     def __init__(self, address: Path, classes: int) -> None:
@@ -41,20 +43,20 @@ class Link:
         self._arena: Bytes = np.empty(0, np.uint8)
 
     def classify(
-        self, pictures: list[Picture], meanwhile: Callable[[], None] = lambda: None
+        self, pictures: list[Picture], deadline: float, meanwhile: Callable[[], None]
     ) -> tuple[Probabilities, Faults]:
         """`meanwhile` runs while the engine works. Raises OSError if the engine has gone."""
         probabilities = np.empty((len(pictures), self._classes), np.float32)
         faults = np.empty(len(pictures), np.uint8)
         for at in _bundles(pictures):
-            self._send(pictures[at])
+            self._send(pictures[at], deadline)
             meanwhile()
             if not self._socket.recv(1):
                 raise ConnectionResetError
             probabilities[at], faults[at] = _results(self._arena, at.stop - at.start, self._classes)
         return probabilities, faults
 
-    def _send(self, pictures: list[Picture]) -> None:
+    def _send(self, pictures: list[Picture], deadline: float) -> None:
         sizes = np.array([(len(data), pixels) for data, pixels in pictures], np.int64)
         length = int(sizes[:, 0].sum())
         needed = max(length, len(pictures) * (4 * self._classes + 1))
@@ -65,17 +67,17 @@ class Link:
             self._arena = _mapped(files[0])
         try:
             np.concatenate([data for data, _ in pictures], out=self._arena[:length])
-            socket.send_fds(self._socket, [sizes.tobytes()], files)
+            socket.send_fds(self._socket, [_DEADLINE.pack(deadline), sizes.tobytes()], files)
         finally:
             for file in files:
                 os.close(file)
 
 
 class Listener:
-    """The engine's end. `submit` takes the pictures, and what to call with their results."""
+    """The engine's end. `submit` is `Engine.submit`."""
 
     def __init__(
-        self, ledger: str, name: str, submit: Callable[[list[Picture], Done], None]
+        self, ledger: str, name: str, submit: Callable[[list[Picture], float, Done], None]
     ) -> None:
         self._submit = submit
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -95,26 +97,26 @@ class Listener:
         arena: Bytes = np.empty(0, np.uint8)
         with front, suppress(ConnectionError):
             while True:
-                message, files, _, _ = socket.recv_fds(front, 16 * _MOST_PICTURES, 1)
+                message, files, _, _ = socket.recv_fds(front, 16 * (_MOST_PICTURES + 1), 1)
                 if not message:
                     return
                 for file in files:
                     arena = _mapped(file)
                     os.close(file)
                 pictures, at = [], 0
-                for length, pixels in np.frombuffer(message, np.int64).reshape(-1, 2).tolist():
+                sizes = np.frombuffer(message, np.int64, offset=_DEADLINE.size)
+                for length, pixels in sizes.reshape(-1, 2).tolist():
                     pictures.append(Picture(arena[at : at + length], pixels))
                     at += length
-                self._submit(pictures, partial(_reply, front, arena))
+                (deadline,) = _DEADLINE.unpack_from(message)
+                self._submit(pictures, deadline, partial(_reply, front, arena))
 
 
 def _reply(
     front: socket.socket, arena: Bytes, probabilities: Probabilities, faults: Faults
 ) -> None:
-    for target, source in zip(
-        _results(arena, *probabilities.shape), (probabilities, faults), strict=True
-    ):
-        target[:] = source
+    shared_probabilities, shared_faults = _results(arena, *probabilities.shape)
+    shared_probabilities[:], shared_faults[:] = probabilities, faults
     with suppress(OSError):
         front.send(b"!")
 

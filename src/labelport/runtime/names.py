@@ -11,6 +11,7 @@ ENCODED = "ENCODED"
 PIXELS = "PIXELS"
 PROBABILITIES = "PROBABILITIES"
 TICKET = "TICKET"
+AREA = "AREA"
 
 # The ONNX nodes that round a batch up, and cut the answers back, have names that begin so.
 PADDING_NODES = "labelport.padding"

@@ -73,7 +73,7 @@ class Supervisor:
             if fault and not self._signals:
                 if not pauses:
                     advice = "run `labelport doctor`, or pass --verbose for Triton's log"
-                    raise CannotRun(f"Triton did not start: {triton.cause()}; {advice}")
+                    raise CannotRun(f"Triton did not start: {triton.cause() or fault}; {advice}")
                 self._say(f"{fault[0].upper()}{fault[1:]}; starting Triton again.")
                 self._pause(pauses.pop(0))
 

@@ -21,8 +21,12 @@ _SET_PARENT_DEATH_SIGNAL = 1
 _INFORMATION = re.compile(r"I\d{4} ")
 _ENTRY = re.compile(r"[IWE]\d{4} ")
 # Triton says these on every machine without a GPU, or without its data-centre tools.
-_NOISE = re.compile(r"pinned system memory|CUDA driver|CudaDriverHelper|DCGM|CUDA memory pool")
-_CAUSE = re.compile(r"failed to load '.*|\w+Error: .*|error while loading shared libraries.*")
+_NOISE = re.compile(
+    r"pinned system memory|CUDA driver|CudaDriverHelper|DCGM|CUDA memory pool|Signal \(2\)"
+)
+_CAUSE = re.compile(
+    r"failed to (load '|start ).*|\w+Error: .*|error while loading shared libraries.*"
+)
 
 
 class Triton:
@@ -70,20 +74,20 @@ class Triton:
 
     def fault(self) -> str | None:
         """What has gone wrong, if anything. Being slow or stopped is not a fault."""
+        if self._lost_touch:
+            return "tritonserver lost touch with a backend process"
         if (status := self._process.poll()) is not None:
             return f"tritonserver ended with status {status}"
         if not all(map(_lives, self._backends or self._children())):
             return "a backend process died"
-        if self._lost_touch:
-            return "tritonserver lost touch with a backend process"
         return None
 
-    def cause(self) -> str:
-        """The line of the log that best explains a failed start."""
+    def cause(self) -> str | None:
+        """The line of the log that explains a failed start, if one does."""
         self._reader.join(1)
-        lines = [line for line in self._log if not _NOISE.search(line)]
+        lines = (line for line in self._log if not _NOISE.search(line))
         found = next((match[0] for match in map(_CAUSE.search, lines) if match), None)
-        return (found or (lines[-1] if lines else "it logged nothing")).split("\\n")[0][:400]
+        return found and found.split("\\n")[0][:400]
 
     def interrupt(self) -> None:
         self._process.send_signal(signal.SIGINT)
@@ -109,7 +113,10 @@ class Triton:
             for line in output:
                 self._log.append(line.strip())
                 if "is not healthy" in line or "health mutex" in line:
+                    # Triton gives up on a backend that is silent for a second in mid-batch. It
+                    # would then take that batch's late answers for those of the next one.
                     self._lost_touch = True
+                    self._process.kill()
                 if _ENTRY.match(line):
                     shown = not _INFORMATION.match(line)
                 elif not line.startswith(("+-", "| ")) and line.strip():

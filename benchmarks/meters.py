@@ -1,0 +1,28 @@
+"""What a server's processes use: processor time, memory and files."""
+
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+_MIB = 1 << 20
+
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def memory_mib(processes: Iterable[psutil.Process]) -> int:
+    """Proportional set size, which counts shared pages once."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total // _MIB
+
+
+def gpu_memory_mib() -> int:
+    """All that is in use on the first GPU."""
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query, text=True).split()[0])

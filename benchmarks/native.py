@@ -1,0 +1,34 @@
+"""Serve a repository as compose does: its own configs, on NVIDIA's native backends.
+
+The backends come from a folder that holds `dali/` and `onnxruntime/`, as /opt/tritonserver/backends
+does. The server binary is still the wheel's.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+from labelport.server.stage import Stage
+
+from .serving import Server, serve_with, variant
+
+_FOLDER = "LABELPORT_NATIVE_BACKENDS"
+
+
+class NativeServer(Server):
+    def __init__(self, repository: Path, backends: Path) -> None:
+        env = {_FOLDER: str(backends)}
+        super().__init__(repository, "--layout=ensemble", command=variant(__name__), env=env)
+
+
+class _NativeStage(Stage):
+    def fill(self) -> None:
+        super().fill()
+        self.models = self.deployment.repository
+        for name in ("dali", "onnxruntime"):
+            shutil.rmtree(self.backends / name)
+            shutil.copytree(Path(os.environ[_FOLDER], name), self.backends / name)
+
+
+if __name__ == "__main__":
+    serve_with(_NativeStage)

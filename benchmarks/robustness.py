@@ -1,0 +1,171 @@
+"""Measure how the server takes overload, faults, huge files and a long soak.
+
+    python -m benchmarks.robustness --images FOLDER --repository model_repository [PART...]
+
+It prints a line of JSON for each part. docs/limits.md has the method and the current figures.
+"""
+
+import argparse
+import io
+import json
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pillow_heif
+from PIL import Image
+
+from labelport.machine.cores import usable_cores
+from labelport_client import Client
+
+from . import admit_cost, damage, large_files, meters
+from .load import Generator, Run, Shape
+from .payloads import Traffic
+from .photos import answers_at_rest, jpegs_in
+from .serving import Server, wait_for
+from .stages import Stages
+
+Figures = dict[str, Any]
+
+
+class Trials:
+    def __init__(self, args: argparse.Namespace, generator: Generator) -> None:
+        self._args, self._generator = args, generator
+        self._on_gpu = Stages(args.repository).spec.on_gpu
+        self._traffic = Traffic("http", jpegs_in(args.images))
+        seconds, callers = (3, 512) if self._on_gpu else (15, 12 * usable_cores())
+        self._full = Shape(seconds, callers, warm_up=seconds / 5)
+        self._background = ThreadPoolExecutor(1)
+
+    def admit(self, server: Server) -> Figures:
+        return admit_cost.measure(self._args.repository, self._generator, self._traffic, self._full)
+
+    def overload(self, server: Server) -> Figures:
+        answers = answers_at_rest(server.http_url, self._traffic.files)
+        run = partial(
+            self._generator.run, server.http_port, replace(self._traffic, answers=answers)
+        )
+        peak = run(self._full).images_per_second()
+        calm = Shape(self._full.seconds / 3, rate=peak / 3, warm_up=0)
+        before = run(calm)
+        flood = run(replace(self._full, in_flight=0, rate=self._args.times * peak))
+        return {
+            "peak": peak,
+            "offered": round(len(flood.rows) / (self._full.seconds + self._full.warm_up)),
+            "goodput_share": round(flood.images_per_second() / peak, 2),
+            "accepted": flood.summary(),
+            "refusal_ms": {
+                f"p{at}": round(flood.milliseconds(at, "overloaded"), 1) for at in (50, 99)
+            },
+            "p50_ms_before_and_straight_after": [
+                round(each.milliseconds(50), 1) for each in (before, run(calm))
+            ],
+        }
+
+    def faults(self, server: Server) -> Figures:
+        found = {}
+        step = "fused" if self._on_gpu else "network"
+        for count, victim in enumerate((lambda: server.backend(step), server.triton), 1):
+            load = self._in_background(
+                server, self._traffic, Shape(4, rate=500 if self._on_gpu else 10)
+            )
+            time.sleep(2)
+            victim().kill()
+            killed = time.monotonic()
+            wait_for(lambda: server.log.count("starting Triton again") == count, "the notice")  # noqa: B023
+            noticed = time.monotonic() - killed
+            wait_for(lambda: server.log.count("Serving again") == count, "the restart", 300)  # noqa: B023
+            rows = load.result().rows
+            found[step if count == 1 else "tritonserver"] = {
+                "noticed_s": round(noticed, 2),
+                "serving_again_s": round(time.monotonic() - killed, 1),
+                "outcomes": load.result().counts(),
+                "longest_wait_s": round(float(np.max(rows[:, 1] - rows[:, 0])), 2),
+            }
+        return found
+
+    def limits(self, server: Server) -> Figures:
+        found: Figures = {"at_rest_mib": meters.memory_mib(server.family())}
+        with Client(server.http_url, retries=0, timeout=120, max_bytes=1 << 30) as client:
+            for name, make in large_files.PAST_THE_LIMITS.items():
+                data, began = make(), time.monotonic()
+                (result,) = client.classify_many([data])
+                found[name] = [
+                    result.error and result.error.code,
+                    round(time.monotonic() - began, 2),
+                ]
+            for name, (make, count) in large_files.AT_THE_LIMITS.items():
+                results = client.classify_many([make()] * count, concurrency=count)
+                codes = (each.error.code if each.error else "ok" for each in results)
+                burst, most = self._background.submit(Counter, codes), 0
+                while not burst.done():
+                    most = max(most, meters.memory_mib(server.family()))
+                    time.sleep(0.05)
+                found[f"{count} of: {name}"] = {"peak_mib": most, **burst.result()}
+        return found | ({"gpu_mib": meters.gpu_memory_mib()} if self._on_gpu else {})
+
+    def soak(self, server: Server) -> Figures:
+        samples = []
+        with tempfile.TemporaryDirectory() as folder:
+            traffic = replace(self._traffic, files=self._traffic.files + _odd_files(Path(folder)))
+            load = self._in_background(
+                server, traffic, replace(self._full, seconds=self._args.soak_seconds)
+            )
+            for _ in range(10):
+                time.sleep(self._args.soak_seconds / 10)
+                family = server.family()
+                samples.append(
+                    {
+                        "memory_mib": meters.memory_mib(family),
+                        "shared_mib": sum(each.stat().st_blocks for each in server.shared_memory())
+                        >> 11,
+                        "open_files": sum(each.num_fds() for each in family),
+                        "gpu_mib": meters.gpu_memory_mib() if self._on_gpu else 0,
+                    }
+                )
+            outcomes = load.result().counts()
+        return {"outcomes": outcomes} | {key: [each[key] for each in samples] for key in samples[0]}
+
+    def _in_background(self, server: Server, traffic: Traffic, shape: Shape) -> Future[Run]:
+        return self._background.submit(self._generator.run, server.http_port, traffic, shape)
+
+
+def _odd_files(folder: Path) -> tuple[Path, ...]:
+    """Other formats, their truncations, corrupt JPEGs and text."""
+    pillow_heif.register_heif_opener()
+    contents = [b"not an image"] * 10
+    for kind in ("PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "AVIF", "HEIF"):
+        encoded = io.BytesIO()
+        Image.open(io.BytesIO(damage.whole("4:4:4", seed=0))).save(encoded, kind)
+        contents += [encoded.getvalue(), encoded.getvalue()[:5000]] * 2
+    contents += [data for kind in damage.KINDS for data in damage.damaged("4:2:0", kind, 6)]
+    for index, data in enumerate(contents):
+        (folder / str(index)).write_bytes(data)
+    return tuple(folder.iterdir())
+
+
+def main() -> None:
+    parts = ["admit", "overload", "limits", "faults", "soak"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {parts}; all by default")
+    parser.add_argument("--images", type=Path, required=True, help="a folder of JPEGs")
+    parser.add_argument("--repository", type=Path, default=Path("model_repository"))
+    parser.add_argument("--times", type=float, default=5, help="the overload, in multiples of peak")
+    parser.add_argument("--soak-seconds", type=float, default=600)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    with Generator(max(1, usable_cores() // 4)) as generator, Server(args.repository) as server:
+        trials = Trials(args, generator)
+        for part in args.parts or parts:
+            print(json.dumps({part: getattr(trials, part)(server)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

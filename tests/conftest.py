@@ -1,0 +1,81 @@
+"""Real repositories and real servers. With a GPU in the machine, they run on it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from benchmarks.serving import Server
+from labelport.machine.gpus import find_gpus
+
+from .support import SMALL_MODEL, labelport
+
+# Photos and format samples that belong to other people, and so are not in the project.
+SHARED = Path(os.environ.get("LABELPORT_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not find_gpus().usable:
+        pytest.skip("needs an NVIDIA GPU")
+
+
+def shared(name):
+    if not (SHARED / name).is_dir():
+        pytest.skip(f"needs {name}/ in the folder that LABELPORT_TEST_DATA names")
+    return SHARED / name
+
+
+@pytest.fixture(scope="session")
+def photos():
+    return shared("photos")
+
+
+@pytest.fixture(scope="session")
+def format_samples():
+    return shared("formats")
+
+
+def built(tmp_path_factory, *flags):
+    repository = tmp_path_factory.mktemp("built") / "repository"
+    labelport("build", "--model", SMALL_MODEL, "--repository", repository, *flags, status=0)
+    return repository
+
+
+@pytest.fixture(scope="session")
+def cpu_repository(tmp_path_factory):
+    return built(tmp_path_factory, "--device", "cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu_repository(tmp_path_factory):
+    return built(tmp_path_factory, "--device", "gpu")
+
+
+@pytest.fixture(scope="session")
+def repository(request):
+    return request.getfixturevalue("gpu_repository" if find_gpus().usable else "cpu_repository")
+
+
+@pytest.fixture(scope="session")
+def ensemble(repository):
+    with Server(repository, "--layout", "ensemble") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def fused(repository):
+    with Server(repository, "--layout", "fused") as running:
+        yield running
+
+
+@pytest.fixture(params=["ensemble", "fused"])
+def server(request):
+    """Each layout in turn. No test that uses it may cost it a restart."""
+    running = request.getfixturevalue(request.param)
+    yield running
+    assert "starting Triton again" not in running.log
+
+
+@pytest.fixture(params=["http_url", "grpc_url"])
+def url(request, ensemble):
+    return getattr(ensemble, request.param)

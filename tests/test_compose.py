@@ -1,0 +1,87 @@
+"""docker-compose.yml, and its repository on NVIDIA's native backends."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from benchmarks.native import NativeServer
+from labelport_client import Client
+
+from .support import ROOT, Stock, jpeg, picture, saved, undecodable_jpeg
+
+
+@pytest.fixture(scope="module")
+def services():
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    if not shutil.which(compose[0]) or subprocess.run([*compose, "version"]).returncode:
+        pytest.skip("needs docker-compose; no Docker engine is needed")
+    command = [*compose, "--profile", "cpu", "config", "--format", "json"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
+
+
+@pytest.mark.parametrize("name", ["triton", "cpu"])
+def test_each_server_is_on_loopback_with_a_health_check_and_shared_memory(services, name):
+    service = services[name]
+    assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"] * 3
+    assert "health" in " ".join(service["healthcheck"]["test"])
+    assert int(service["shm_size"]) >= 1 << 30
+    assert Path(service["build"]["context"], service["build"]["dockerfile"]).is_file()
+
+
+def test_triton_gets_the_hardware_decoder_and_waits_for_the_build(services):
+    (device,) = services["triton"]["deploy"]["resources"]["reservations"]["devices"]
+    assert "video" in device["capabilities"]
+    assert (
+        services["triton"]["depends_on"]["build"]["condition"] == "service_completed_successfully"
+    )
+
+
+def test_nvidias_image_gets_the_pinned_pillow():
+    pins = (ROOT / "constraints.txt").read_text().split()
+    installed = [
+        word for word in (ROOT / "deploy/Dockerfile.triton").read_text().split() if "==" in word
+    ]
+    assert len(installed) == 2
+    assert set(installed) <= set(pins)
+
+
+def test_the_commands_of_the_slim_image_parse():
+    for name in ("build", "cpu"):
+        command = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"][name][
+            "command"
+        ]
+        done = subprocess.run(
+            [sys.executable, "-m", "labelport", *command, "--help"], capture_output=True
+        )
+        assert done.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def native(repository):
+    backends = os.environ.get("LABELPORT_TEST_NATIVE_BACKENDS")
+    if not backends:
+        pytest.skip("needs NVIDIA's native backends, in the folder LABELPORT_TEST_NATIVE_BACKENDS")
+    with NativeServer(repository, Path(backends)) as running:
+        yield running
+
+
+def test_the_native_backends_give_the_same_answers_behind_admit(native, ensemble):
+    for data in (jpeg(0, 300, 500), saved(picture(), "HEIF"), saved(picture(), "GIF")):
+        expected = Stock(ensemble).probabilities(data)
+        assert Stock(native).probabilities(data) == pytest.approx(expected, abs=0.003)
+    assert "not_an_image: " in Stock(native).error(b"text")
+    assert "damaged_image: " in Stock(native).error(jpeg()[:3000])
+
+
+@pytest.mark.gpu
+def test_the_client_gets_bystanders_through_a_failed_native_batch(native):
+    files = [jpeg(0), jpeg(1), undecodable_jpeg(), jpeg(2)] * 6
+    with Client(native.grpc_url) as client:
+        codes = [result.error and result.error.code for result in client.classify_many(files)]
+    assert codes == [None, None, "damaged_image", None] * 6

@@ -1,0 +1,53 @@
+"""Threads and instances follow the machine."""
+
+import pytest
+
+from labelport.choices import Device
+from labelport.errors import CannotRun
+from labelport.machine.cores import cgroup_quota
+from labelport.machine.gpus import Gpu, Gpus, resolve_device
+from labelport.repository import tuning
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 2.5),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/pod/app", {"pod/cpu.max": "100000 100000", "pod/app/cpu.max": "400000 100000"}, 1),
+        (
+            "4:memory:/x\n3:cpu,cpuacct:/docker/abc",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            3,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("", {}, None),
+    ],
+)
+def test_the_tightest_cgroup_quota_counts(tmp_path, membership, files, cores):
+    for name, content in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert cgroup_quota(tmp_path, tmp_path / "membership") == cores
+
+
+@pytest.mark.parametrize("cores", [1, 2, 3, 6, 7, 11, 16, 96])
+def test_the_cpu_sessions_use_nearly_every_core_and_no_more(cores):
+    chosen = tuning.for_cpu(cores, fused=False)
+    assert 0.8 * cores <= chosen.network_instances * chosen.network_threads <= cores
+
+
+def test_a_smaller_card_gets_smaller_batches_and_more_cards_a_longer_queue():
+    def chosen(*gibs):
+        return tuning.for_gpus(16, tuple(Gpu("card", each << 30) for each in gibs), fused=True)
+
+    assert chosen(80).batch > chosen(8).batch > chosen(4).batch
+    assert chosen(80, 8).batch == chosen(8).batch
+    assert chosen(80, 80).max_queue == 2 * chosen(80).max_queue
+
+
+def test_a_broken_gpu_is_an_error_and_not_a_cpu():
+    assert resolve_device(Device.AUTO, Gpus()) is Device.CPU
+    assert resolve_device(Device.AUTO, Gpus((Gpu("card", 1),))) is Device.GPU
+    with pytest.raises(CannotRun, match=r"too old.*--device cpu"):
+        resolve_device(Device.AUTO, Gpus(fault="the driver is too old"))

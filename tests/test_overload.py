@@ -1,0 +1,71 @@
+"""The queue is bounded, and work that waits too long is dropped."""
+
+import tempfile
+import time
+
+import pytest
+
+from benchmarks.serving import Server
+from labelport.runtime import ledger
+from labelport.runtime.ledger import Ledger, Place
+from labelport_client import Client
+
+from .support import Stock, jpeg
+
+
+def codes(futures):
+    errors = [future.exception() for future in futures]
+    return [error.message().split(":")[0].split()[-1] if error else "ok" for error in errors]
+
+
+@pytest.mark.parametrize("layout", ["ensemble", "fused"])
+def test_the_excess_is_refused_and_every_place_comes_back(cpu_repository, layout):
+    with Server(cpu_repository, "--layout", layout, "--max-queue", "8") as server:
+        stock, data = Stock(server), jpeg()
+        outcomes = codes([stock.start(data) for _ in range(120)])
+        assert set(outcomes) == {"ok", "overloaded"}
+        assert outcomes.count("overloaded") > 60
+        for bad in (b"text", data[:3000]) * 8:
+            assert "_image: " in stock.error(bad)
+        assert codes([stock.start(data) for _ in range(8)]) == ["ok"] * 8
+        with Client(server.http_url, retries=12) as client:
+            assert not any(result.error for result in client.classify_many([data] * 32))
+
+
+@pytest.mark.parametrize("layout", ["ensemble", "fused"])
+def test_work_that_waits_past_the_queue_timeout_is_dropped(cpu_repository, layout):
+    flags = ("--layout", layout, "--queue-timeout", "0.3", "--max-queue", "2000")
+    with Server(cpu_repository, *flags) as server:
+        stock, data = Stock(server), jpeg()
+        outcomes = codes([stock.start(data) for _ in range(1000)])
+        assert set(outcomes) == {"ok", "timeout"}
+        assert codes([stock.start(data)]) == ["ok"]
+
+
+def test_calling_admit_directly_takes_no_place(ensemble):
+    stock, data = Stock(ensemble), jpeg()
+    for _ in range(1100):
+        assert stock.start(data, model="admit").result().as_numpy("ENCODED").tobytes() == data
+
+
+@pytest.fixture
+def places():
+    with tempfile.TemporaryFile() as file:
+        yield Ledger.create(file, 4)
+
+
+def test_the_ledger_counts_images_and_bytes(places):
+    first, second, third = places.enter([(3, 10), (2, 10), (1, 10)], timeout=60)
+    assert third.code == "overloaded"
+    places.leave([first, second])
+    huge, small = places.enter([(1, ledger.MOST_BYTES), (1, 10)], timeout=60)
+    assert (type(huge), small.code) == (Place, "overloaded")
+
+
+def test_a_lost_request_frees_its_place_and_cannot_free_the_next_holders(places, monkeypatch):
+    (lost,) = places.enter([(4, 10)], timeout=1)
+    later = time.monotonic() + 4
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    (holder,) = places.enter([(1, 10)], timeout=1)
+    places.leave([lost])
+    assert (holder.slot, places.in_flight()) == (lost.slot, 1)
