@@ -57,7 +57,8 @@ def saved(image, kind="JPEG", **options):
 
 
 def jpeg(seed=0, width=320, height=240):
-    return saved(picture(width, height, seed), quality=90)
+    """With full chroma: a GPU enlarges subsampled chroma more coarsely than Pillow does."""
+    return saved(picture(width, height, seed), quality=90, subsampling="4:4:4")
 
 
 def undecodable_jpeg():

@@ -38,6 +38,13 @@ def test_the_tensor_is_within_a_third_of_a_level_of_pillows(ensemble, size):
     assert np.abs(Stock(ensemble).pixels(data) - reference_crop(shown(data))).mean() < 0.3
 
 
+def test_the_tensors_of_real_photos_are_within_a_third_of_a_level_too(ensemble, photos):
+    stock, files = Stock(ensemble), [path.read_bytes() for path in photos.glob("*.JPEG")]
+    distances = [np.abs(stock.pixels(data) - reference_crop(shown(data))).mean() for data in files]
+    print(f"mean {np.mean(distances):.2f}, largest {max(distances):.2f}")
+    assert np.mean(distances) < 0.3
+
+
 def test_the_server_answers_as_pillow_and_a_bare_session_do(server, cpu_repository):
     files = [jpeg(seed, 300 + 17 * seed, 400) for seed in range(3)] + [saved(picture(), "PNG")]
     pixels = np.stack([(reference_crop(shown(data)) / 255 - MEAN) / STD for data in files])

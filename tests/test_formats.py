@@ -60,7 +60,7 @@ def orientation(value):
 def test_each_encoding_is_read(distance, name, padding):
     kind, mode, options = ENCODINGS[name]
     data = saved(picture().convert(mode), kind, **options)
-    assert distance(data + bytes(padding), shown(data)) < 1
+    assert distance(data + bytes(padding), shown(data)) < (2 if kind == "JPEG" else 0.3)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])

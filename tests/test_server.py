@@ -192,7 +192,8 @@ def test_a_frozen_backend_never_mixes_up_answers(cpu_repository):
         expected = [stock.probabilities(jpeg(seed)) for seed in range(6)]
         backend.suspend()
         futures = [stock.start(jpeg(0))]
-        time.sleep(3)
+        assert "not healthy" in futures[0].exception().message()
+        wait_for(lambda: "lost touch" in server.log, "the supervisor to notice")
         with suppress(psutil.NoSuchProcess):
             backend.resume()
         for seed in range(1, 6):

@@ -109,7 +109,9 @@ def admit_settings(spec: Spec, tuning: Tuning, ledger: str) -> AdmitSettings:
     limits = spec.limits.model_dump()
     limits["max_queue"] = spec.limits.max_queue or tuning.max_queue
     geometry = spec.preprocessing.model_dump(mode="json", exclude={"mean", "std"})
-    return AdmitSettings(**limits, **geometry, ledger=ledger)
+    # DALI's edges differ from Pillow's, and on a GPU its chroma too. Enlarging magnifies both.
+    shortest_side = max(64, spec.preprocessing.resize if spec.on_gpu else 0)
+    return AdmitSettings(**limits, **geometry, shortest_side=shortest_side, ledger=ledger)
 
 
 def decode_settings(spec: Spec, local: Local) -> DecodeSettings:

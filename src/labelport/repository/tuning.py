@@ -42,13 +42,13 @@ def for_gpus(cores: int, gpus: tuple[Gpu, ...], *, fused: bool) -> Tuning:
     share = max(1, cores // len(gpus))
     memory = min(gpu.memory for gpu in gpus)
     roomy = memory >= 14 * _GIB
-    sizes = (1, 4, 8, 16, 32, 48, 64) if roomy else (1, 4, 16, 32) if memory >= 7 * _GIB else (1, 8)
+    sizes = (1, 8, 16, 32, 48, 64) if roomy else (1, 4, 16, 32) if memory >= 7 * _GIB else (1, 8)
     return Tuning(
         batch=sizes[-1],
         max_queue=16 * sizes[-1] * len(gpus),
-        admit_instances=max(1, max(2, cores // 2) if fused else cores // 4),
+        admit_instances=max(1, max(2, cores * 3 // 4) if fused else cores // 4),
         decode_instances=min(4 if roomy else 2, max(1, share // 3)),
-        decode_threads=min(4, max(1, share // 4)),
+        decode_threads=2 if share >= 8 else 1,
         network_instances=2 if roomy and not fused else 1,
         network_threads=1,
         batch_sizes=sizes,

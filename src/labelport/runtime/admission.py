@@ -6,10 +6,9 @@ from .picture import Bytes, Picture
 from .refusal import Refusal, cut_short, too_large
 from .settings import AdmitSettings
 
-# Outside these bounds a JPEG goes to Pillow. Above them, DALI would hold too much memory. Below
-# them, its edges and its chroma differ from Pillow's in a large share of the enlarged picture.
-MOST_PIXELS_PASSED = 32_000_000
-_SIDES_PASSED = range(64, 16384)
+# Past these a JPEG goes to Pillow, which decodes it at a fraction of its size.
+_MOST_PIXELS_PASSED = 32_000_000
+_LONGEST_SIDE_PASSED = 16_383
 
 
 def inspect_request(rows: Bytes, settings: AdmitSettings) -> list[Picture | Conversion]:
@@ -45,8 +44,10 @@ def inspect(row: Bytes, settings: AdmitSettings) -> Picture | Conversion:
         if not header.single_scan:
             raise cut_short("JPEG")
         return Conversion(bytes(data), "JPEG", settings, lacks_end=True)
-    fits = width in _SIDES_PASSED and height in _SIDES_PASSED
-    if header.ordinary and fits and width * height <= MOST_PIXELS_PASSED:
+    fits = (
+        settings.shortest_side <= min(width, height) and max(width, height) <= _LONGEST_SIDE_PASSED
+    )
+    if header.ordinary and fits and width * height <= _MOST_PIXELS_PASSED:
         return Picture(row[:end], width * height)
     return Conversion(bytes(data[:end]), "JPEG", settings)
 

@@ -28,12 +28,15 @@ class TritonPythonModel:
         self._door.close()
 
     def _pass_on(self, job: Job) -> Any:
+        wanted = set(job.request.requested_output_names())
         # Only the ensemble asks for just these two, and only our own backends give a place back.
-        if set(job.request.requested_output_names()) == {ENCODED, TICKET}:
+        if wanted == {ENCODED, TICKET}:
             return answer(**{ENCODED: _padded(job), TICKET: ticket.issue(job.place, job.pictures)})
         self._door.ledger.leave([job.place])
         areas = np.array([[pixels] for _, pixels in job.pictures], np.int64)
-        return answer(**{ENCODED: _padded(job), AREA: areas})
+        # Triton frees an unwanted output of a late response without the GIL, and Python crashes.
+        outputs = {ENCODED: _padded(job), AREA: areas}
+        return answer(**{name: outputs[name] for name in wanted & outputs.keys()})
 
     def _pass_on_later(self, job: Job) -> None:
         send(job.request.get_response_sender(), self._pass_on(job))

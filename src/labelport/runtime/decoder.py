@@ -12,7 +12,7 @@ from .faults import DAMAGED, NO_MEMORY
 from .names import ENCODED
 from .picture import Picture
 from .settings import DecodeSettings
-from .warm_up import variants
+from .warm_up import rehearsals
 
 
 class Decoder:
@@ -40,9 +40,9 @@ class Decoder:
         )
         self._sample = Picture(np.frombuffer(Path(settings.sample).read_bytes(), np.uint8), 0)
         # The hardware decoder sizes itself by its first batch.
-        others = variants(self._sample, settings.batch_pixels // settings.batch)
-        for picture in [self._sample, *(others if gpu is not None else ()), self._sample]:
-            self._run([picture] * settings.batch, self._scratch.take(settings.batch))
+        first = [[self._sample] * settings.batch]
+        for batch in first if gpu is None else first + rehearsals(settings):
+            self._run(batch, self._scratch.take(len(batch)))
 
     def decode(self, pictures: list[Picture]) -> tuple[Rows, list[int]]:
         """The pixels, good until the next call, and each picture's fault: 0 for none."""

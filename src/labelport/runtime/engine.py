@@ -4,6 +4,7 @@ Several lanes each take the images that are waiting and decode them, and then ta
 one network. Separate processes would take turns at the whole GPU instead.
 """
 
+import queue
 import threading
 import time
 from collections import deque
@@ -16,7 +17,7 @@ import numpy as np
 
 from .decoder import Decoder
 from .faults import LATE
-from .network import open_network
+from .network_thread import NetworkThread
 from .picture import Done, Faults, Picture, Probabilities
 from .settings import DecodeSettings, NetworkSettings
 
@@ -45,13 +46,14 @@ class Engine:
         self._batch, self._classes, self._gpu = decoding.batch, network.classes, gpu
         self._guard = guard
         self._orders: deque[_Order] = deque()
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        # A lane sleeps on a queue of its own. The last to sleep wakes first: its caches are warm.
+        self._asleep: list[queue.SimpleQueue[bool]] = []
         self._closed = False
-        # ONNX Runtime keeps its CUDA graphs for the thread that recorded them. Any other
-        # thread's CUDA call would spoil the recording, so the decoders come afterwards.
-        self._network_thread = ThreadPoolExecutor(1)
-        self._network = self._network_thread.submit(open_network, network, gpu).result()
-        decoders = [Decoder(decoding, gpu) for _ in range(decoding.lanes)]
+        # Any other thread's CUDA call would spoil the recording of the network's CUDA graphs.
+        self._network = NetworkThread(network, gpu)
+        with ThreadPoolExecutor(decoding.lanes) as pool:
+            decoders = list(pool.map(lambda _: Decoder(decoding, gpu), range(decoding.lanes)))
         self._lanes = [threading.Thread(target=self._lane, args=[each]) for each in decoders]
         for lane in self._lanes:
             lane.start()
@@ -60,41 +62,53 @@ class Engine:
         """`done` is called on a lane's thread, with a row and a fault for each picture."""
         probabilities = np.empty((len(pictures), self._classes), np.float32)
         order = _Order(pictures, probabilities, np.empty(len(pictures), np.uint8), deadline, done)
-        with self._changed:
+        with self._lock:
             self._orders.append(order)
-            self._changed.notify()
+            self._wake_a_lane()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            while self._asleep:
+                self._wake_a_lane()
         for lane in self._lanes:
             lane.join()
-        self._network_thread.shutdown()
+        self._network.close()
+
+    def _wake_a_lane(self) -> None:
+        if self._asleep:
+            self._asleep.pop().put(True)
 
     def _lane(self, decoder: Decoder) -> None:
+        bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
         with self._guard():
             if self._gpu is not None:
                 from . import cuda
 
                 cuda.use(self._gpu)
-            while shares := self._take():
-                self._classify(shares, decoder)
+            while True:
+                with self._lock:
+                    if not (shares := self._take()):
+                        if self._closed:
+                            return
+                        self._asleep.append(bell)
+                if shares:
+                    self._classify(shares, decoder)
+                else:
+                    bell.get()
 
     def _take(self) -> list[tuple[_Order, slice]]:
         """Up to a batch of waiting images. An order that does not fit is split."""
         shares, room = [], self._batch
-        with self._changed:
-            self._changed.wait_for(lambda: self._orders or self._closed)
-            while self._orders and room:
-                order = self._orders[0]
-                count = min(room, len(order.pictures) - order.taken)
-                shares.append((order, slice(order.taken, order.taken + count)))
-                order.taken, room = order.taken + count, room - count
-                if order.taken == len(order.pictures):
-                    self._orders.popleft()
-            if self._orders:
-                self._changed.notify()
+        while self._orders and room:
+            order = self._orders[0]
+            count = min(room, len(order.pictures) - order.taken)
+            shares.append((order, slice(order.taken, order.taken + count)))
+            order.taken, room = order.taken + count, room - count
+            if order.taken == len(order.pictures):
+                self._orders.popleft()
+        if self._orders:
+            self._wake_a_lane()
         return shares
 
     def _classify(self, shares: list[tuple[_Order, slice]], decoder: Decoder) -> None:
@@ -110,7 +124,7 @@ class Engine:
         pixels, faults = decoder.decode(
             [each for order, at in fresh for each in order.pictures[at]]
         )
-        probabilities = self._network_thread.submit(self._network.run, [pixels]).result()
+        probabilities = self._network.run(pixels)
         for order, at in fresh:
             count = at.stop - at.start
             order.probabilities[at], probabilities = probabilities[:count], probabilities[count:]
@@ -118,7 +132,7 @@ class Engine:
             self._finish(order, at)
 
     def _finish(self, order: _Order, at: slice) -> None:
-        with self._changed:
+        with self._lock:
             order.finished += at.stop - at.start
             complete = order.finished == len(order.pictures)
         if complete:

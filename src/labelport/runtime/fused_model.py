@@ -4,6 +4,7 @@ The fronts reach it over a link. Triton brings it only the requests that name it
 """
 
 import math
+import sys
 from concurrent.futures import Future
 from typing import Any
 
@@ -22,6 +23,8 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
         decoding = settings.read(settings.DecodeSettings, args)
         network = settings.read(settings.NetworkSettings, args)
+        # A thread that comes back from the GPU should not wait 5 ms for the interpreter.
+        sys.setswitchinterval(0.0005)
         gpu = settings.gpu_of(args)
         self._engine = Engine(decoding, network, gpu, guard=or_exit)
         Listener(decoding.ledger, str(gpu or 0), self._engine.submit)

@@ -1,5 +1,7 @@
 """Triton's responses, and the way out when a step can no longer work."""
 
+# Triton imports asyncio during a process's first request, which would wait 30 ms for it.
+import asyncio  # noqa: F401
 import os
 import sys
 import traceback

@@ -19,6 +19,8 @@ class AdmitSettings:
     interpolation: str
     crop: str
     squash: bool
+    # A JPEG with a shorter side than this is decoded by Pillow.
+    shortest_side: int
     # Empty in front of NVIDIA's backends, which do not report back.
     ledger: str = ""
 

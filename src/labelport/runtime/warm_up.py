@@ -3,17 +3,27 @@
 import io
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from .picture import Picture
+from .settings import DecodeSettings
 
 
-def variants(sample: Picture, pixels: int) -> Iterator[Picture]:
-    """The sample enlarged to `pixels`, which sizes the memory pools, and in other encodings."""
-    image = Image.open(io.BytesIO(sample.data.tobytes()))
+@cache
+def rehearsals(settings: DecodeSettings) -> list[list[Picture]]:
+    """Each variant as a full batch and alone, and all of them mixed."""
+    every = list(_variants(settings.sample, settings.batch_pixels // settings.batch))
+    mixed = (every * settings.batch)[: settings.batch]
+    return [*([each] * count for each in every for count in (settings.batch, 1)), mixed]
+
+
+def _variants(sample: str, pixels: int) -> Iterator[Picture]:
+    """The sample enlarged to `pixels`, which sizes the memory pools, and in other forms."""
+    image = Image.open(sample)
     side = math.isqrt(pixels)
     turned = Image.Exif()
     turned[ExifTags.Base.Orientation] = 6
@@ -22,7 +32,8 @@ def variants(sample: Picture, pixels: int) -> Iterator[Picture]:
     yield _saved(image.resize((side, side)), "JPEG", subsampling="4:2:2")
     yield _saved(image.convert("L"), "JPEG")
     yield _saved(image.convert("L"), "JPEG", progressive=True)
-    yield _saved(image.resize((200, 150)), "BMP")
+    yield _saved(image.resize((333, 500)), "JPEG", subsampling="4:4:4")
+    yield _saved(image.resize((235, 235)), "BMP")
 
 
 def _saved(image: Image.Image, kind: str, **options: Any) -> Picture:

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from labelport_client import Client
+
 from ..errors import CannotRun
 from ..machine.gpus import find_gpus
+from ..repository.sample import photo_like_jpeg
 from ..runtime.health import why_it_cannot_classify
 from ..runtime.ledger import Ledger
 from .addresses import Addresses
@@ -17,10 +20,9 @@ from .command import triton_command
 from .janitor import janitor
 from .stage import Deployment, Stage
 from .triton import Triton
+from .watch import Watch
 
 _POLL = 0.2
-_PROBE_EVERY = 5.0
-_FROZEN_AFTER = 60.0
 _START_LIMIT = 900.0
 # Requests that Triton has taken and `admit` has not yet seen, and answers on their way out.
 _SETTLE = 0.5
@@ -61,7 +63,7 @@ class Supervisor:
                 triton = Triton(command, stage, self._addresses, verbose=self._verbose)
                 watch(triton.pid)
                 try:
-                    fault = self._wait_until_ready(triton)
+                    fault = self._wait_until_ready(triton, stage.deployment)
                     if not fault and not self._signals:
                         ready()
                         ready, pauses = self._say_mended, list(_RESTART_PAUSES)
@@ -80,7 +82,7 @@ class Supervisor:
     def _say_mended(self) -> None:
         self._say("Serving again.")
 
-    def _wait_until_ready(self, triton: Triton) -> str | None:
+    def _wait_until_ready(self, triton: Triton, deployment: Deployment) -> str | None:
         """The fault that came first, if any. The steps warm themselves up as they load."""
         give_up = time.monotonic() + _START_LIMIT
         while not self._signals:
@@ -88,23 +90,26 @@ class Supervisor:
                 return fault
             if time.monotonic() > give_up:
                 return f"tritonserver was not ready after {_START_LIMIT:.0f} s"
-            if triton.answers("/v2/health/ready"):
+            if triton.is_ready():
                 triton.note_backends()
+                if deployment.spec.on_gpu:
+                    self._rehearse(deployment)
                 return why_it_cannot_classify(self._addresses.http_url, timeout=60)
             time.sleep(_POLL / 2)
         return None
 
+    def _rehearse(self, deployment: Deployment) -> None:
+        """Reach every instance once: its first GPU tensor to or from Triton takes half a second."""
+        batch = deployment.tuning.batch
+        with Client(self._addresses.http_url) as client:
+            list(client.classify_many([photo_like_jpeg()] * 8 * batch, concurrency=2 * batch))
+
     def _watch(self, triton: Triton) -> str | None:
         """The first fault, or None once a signal has come."""
-        unanswered, next_probe = 0, 0.0
+        watch = Watch(triton)
         while not self._signals:
-            if fault := triton.fault():
+            if fault := watch.fault():
                 return fault
-            if time.monotonic() > next_probe:
-                unanswered = 0 if triton.answers("/v2/health/live") else unanswered + 1
-                next_probe = time.monotonic() + _PROBE_EVERY
-                if unanswered * _PROBE_EVERY > _FROZEN_AFTER:
-                    return f"tritonserver has not answered for {_FROZEN_AFTER:.0f} s"
             time.sleep(_POLL)
         return None
 
@@ -113,7 +118,7 @@ class Supervisor:
         self._say("Stopping once the requests in flight are answered.")
         # Once interrupted, Triton turns new HTTP connections away, and waits for the open ones
         # to close before it stops its steps. This one holds it until the steps are idle.
-        with closing(triton.connect(timeout=1)) as hold:
+        with closing(triton.connect(self._addresses.http_port)) as hold:
             with suppress(OSError, http.client.HTTPException):
                 hold.request("GET", "/v2/health/live")
                 hold.getresponse().read()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import IO
 
 import psutil
@@ -36,7 +36,6 @@ class Triton:
         self._stage, self._addresses, self._verbose = stage, addresses, verbose
         self._log: deque[str] = deque(maxlen=400)
         self._backends: list[psutil.Process] = []
-        self._lost_touch = False
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             command,
@@ -53,34 +52,30 @@ class Triton:
         self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
         self._reader.start()
 
-    def connect(self, timeout: float) -> http.client.HTTPConnection:
-        addresses = self._addresses
-        return http.client.HTTPConnection(addresses.local_host, addresses.http_port, timeout)
+    def connect(self, port: int) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection(self._addresses.local_host, port, timeout=1)
 
-    def answers(self, path: str, timeout: float = 1.0) -> bool:
-        connection = self.connect(timeout)
-        try:
-            connection.request("GET", path)
-            return connection.getresponse().status == http.HTTPStatus.OK
-        except (OSError, http.client.HTTPException):
-            return False
-        finally:
-            connection.close()
+    def is_ready(self) -> bool:
+        return self._get(self._addresses.http_port, "/v2/health/ready") is not None
+
+    def metrics(self) -> str | None:
+        return self._get(self._addresses.metrics_port, "/metrics")
 
     def note_backends(self) -> None:
-        """From now on, the loss of any of its present child processes is a fault."""
+        """From now on, the loss of a child process is a fault. While it loads, some come and go."""
         with suppress(psutil.Error):
             self._backends = psutil.Process(self.pid).children()
 
     def fault(self) -> str | None:
         """What has gone wrong, if anything. Being slow or stopped is not a fault."""
-        if self._lost_touch:
-            return "tritonserver lost touch with a backend process"
         if (status := self._process.poll()) is not None:
             return f"tritonserver ended with status {status}"
-        if not all(map(_lives, self._backends or self._children())):
+        if psutil.STATUS_ZOMBIE in map(_status, self._backends):
             return "a backend process died"
         return None
+
+    def has_a_stopped_backend(self) -> bool:
+        return psutil.STATUS_STOPPED in map(_status, self._backends)
 
     def cause(self) -> str | None:
         """The line of the log that explains a failed start, if one does."""
@@ -92,31 +87,27 @@ class Triton:
     def interrupt(self) -> None:
         self._process.send_signal(signal.SIGINT)
 
-    def end(self, patience: float = 0) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience)
-        backends = self._backends or self._children()
+    def end(self) -> None:
         sweep(self.pid, self._stage.folder)
         self._process.wait()
         # A process that holds a GPU takes a moment to go, and the next one needs that memory.
-        self._reader.join(30 if backends else 1)
+        self._reader.join(30)
 
-    def _children(self) -> list[psutil.Process]:
-        try:
-            return psutil.Process(self.pid).children()
-        except psutil.Error:
-            return []
+    def _get(self, port: int, path: str) -> str | None:
+        with (
+            closing(self.connect(port)) as connection,
+            suppress(OSError, http.client.HTTPException),
+        ):
+            connection.request("GET", path)
+            reply = connection.getresponse()
+            return reply.read().decode() if reply.status == http.HTTPStatus.OK else None
+        return None
 
     def _read(self, output: IO[str]) -> None:
         shown = True
         with output:
             for line in output:
                 self._log.append(line.strip())
-                if "is not healthy" in line or "health mutex" in line:
-                    # Triton gives up on a backend that is silent for a second in mid-batch. It
-                    # would then take that batch's late answers for those of the next one.
-                    self._lost_touch = True
-                    self._process.kill()
                 if _ENTRY.match(line):
                     shown = not _INFORMATION.match(line)
                 elif not line.startswith(("+-", "| ")) and line.strip():
@@ -126,8 +117,8 @@ class Triton:
                         sys.stderr.write(line)
 
 
-def _lives(process: psutil.Process) -> bool:
+def _status(process: psutil.Process) -> str:
     try:
-        return process.status() != psutil.STATUS_ZOMBIE
+        return process.status()
     except psutil.Error:
-        return False
+        return psutil.STATUS_ZOMBIE
