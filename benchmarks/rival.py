@@ -31,7 +31,7 @@ def rivals(cores: int, on_gpu: bool) -> list[Rival]:
     servers = max(1, cores // 4)
     return [
         Rival("nvjpeg", max(1, cores // 4), 64, servers),
-        Rival("nvjpeg", max(1, cores // 2), 32, servers),
+        Rival("nvjpeg", max(1, cores * 3 // 8), 32, servers),
         Rival("pillow", max(1, cores * 3 // 4), 16, servers),
     ]
 

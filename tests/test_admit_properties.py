@@ -29,7 +29,7 @@ LIMITS = AdmitSettings(
     interpolation="bicubic",
     crop="half_to_even",
     squash=False,
-    shortest_side=64,
+    shortest_subsampled_side=0,
 )
 KINDS = st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "AVIF", "HEIF"])
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)

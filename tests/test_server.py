@@ -1,6 +1,7 @@
 """Starting, stopping and mending `labelport serve`."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ import tritonclient.http as http
 from tritonclient.utils import InferenceServerException
 
 from benchmarks.serving import Server, free_ports, wait_for
+from labelport.server.reply_pipes import make_lossless
 from labelport_client import Client, LabelportError
 
 from .support import Stock, jpeg, labelport, one_line_error
@@ -229,3 +231,13 @@ def test_doctor_says_what_can_run():
     report = json.loads(labelport("doctor", "--json", status=0, env=NO_GPU).stdout)
     assert report["can_run"] == {"client": True, "cpu": True, "gpu": False}
     assert [check["name"] for check in report["checks"] if check["mend"]] == ["GPU"]
+
+
+def test_tritons_http_threads_get_their_replies_over_sockets_that_wait(ensemble):
+    triton = ensemble.triton()
+    if not make_lossless(triton.pid):
+        pytest.skip("this system does not let a process borrow its child's sockets")
+    descriptors = sorted(each.fd for each in triton.net_connections("unix"))
+    infos = (Path(f"/proc/{triton.pid}/fdinfo/{fd}").read_text().split() for fd in descriptors)
+    waits = [not int(info[info.index("flags:") + 1], 8) & os.O_NONBLOCK for info in infos]
+    assert waits[:16] == [False, True] * 8

@@ -57,7 +57,7 @@ def native_ensemble(spec: Spec) -> list[Config]:
     if spec.on_gpu:
         sizes = range(GPU_BATCH_MULTIPLE, largest + GPU_BATCH_MULTIPLE, GPU_BATCH_MULTIPLE)
         network.optimization.execution_accelerators.gpu_execution_accelerator.add(
-            name="cuda", parameters={"prefer_nhwc": "1"}
+            name="cuda", parameters={"prefer_nhwc": "1", "fuse_conv_bias": "1"}
         )
         network.parameters["cudnn_conv_algo_search"].string_value = "1"
     for size in sizes:
@@ -71,7 +71,7 @@ def local_ensemble(spec: Spec, local: Local) -> list[Config]:
     _tell(admit, admit_settings(spec, local.tuning, str(local.ledger)))
     _tell(preprocess, decode_settings(spec, local))
     _tell(network, network_settings(spec, local))
-    ticket = {"name": names.TICKET, "data_type": triton.TYPE_FP64, "dims": [4]}
+    ticket = {"name": names.TICKET, "data_type": triton.TYPE_UINT8, "dims": [names.TICKET_BYTES]}
     for giver, taker in ((admit, preprocess), (preprocess, network)):
         giver.output.add(**ticket)
         taker.input.add(**ticket, optional=True)
@@ -109,9 +109,9 @@ def admit_settings(spec: Spec, tuning: Tuning, ledger: str) -> AdmitSettings:
     limits = spec.limits.model_dump()
     limits["max_queue"] = spec.limits.max_queue or tuning.max_queue
     geometry = spec.preprocessing.model_dump(mode="json", exclude={"mean", "std"})
-    # DALI's edges differ from Pillow's, and on a GPU its chroma too. Enlarging magnifies both.
-    shortest_side = max(64, spec.preprocessing.resize if spec.on_gpu else 0)
-    return AdmitSettings(**limits, **geometry, shortest_side=shortest_side, ledger=ledger)
+    # A GPU's chroma is coarser than Pillow's, which shows once the picture is enlarged.
+    shortest = spec.preprocessing.resize if spec.on_gpu else 0
+    return AdmitSettings(**limits, **geometry, shortest_subsampled_side=shortest, ledger=ledger)
 
 
 def decode_settings(spec: Spec, local: Local) -> DecodeSettings:

@@ -11,6 +11,8 @@ from .picture import Bytes
 from .refusal import Refusal
 from .replies import answer, refuse, send
 
+_ENSEMBLES_OUTPUTS = {ENCODED, TICKET}
+
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
@@ -28,9 +30,9 @@ class TritonPythonModel:
         self._door.close()
 
     def _pass_on(self, job: Job) -> Any:
-        wanted = set(job.request.requested_output_names())
+        wanted = job.request.requested_output_names()
         # Only the ensemble asks for just these two, and only our own backends give a place back.
-        if wanted == {ENCODED, TICKET}:
+        if wanted == _ENSEMBLES_OUTPUTS:
             return answer(**{ENCODED: _padded(job), TICKET: ticket.issue(job.place, job.pictures)})
         self._door.ledger.leave([job.place])
         areas = np.array([[pixels] for _, pixels in job.pictures], np.int64)

@@ -56,13 +56,12 @@ class Door:
             if isinstance(place, Refusal):
                 outcomes[index] = place
                 continue
-            job = Job(requests[index], [], place)
-            if sizes := [each.pixels for each in found if isinstance(each, Conversion)]:
+            if Conversion in map(type, found):
+                sizes = (each.pixels for each in found if isinstance(each, Conversion))
                 pool = self._large if sum(sizes) > _LARGE else self._small
-                pool.submit(self._convert, job, found)
+                pool.submit(self._convert, Job(requests[index], [], place), found)
             else:
-                job.pictures.extend(cast(list[Picture], found))
-                outcomes[index] = job
+                outcomes[index] = Job(requests[index], cast("list[Picture]", found), place)
         return outcomes
 
     def close(self) -> None:

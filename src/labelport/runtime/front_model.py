@@ -7,6 +7,7 @@ the one process that holds the GPU does not pay it.
 import itertools
 import json
 import os
+import queue
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,9 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
         self._settings = settings.read(settings.AdmitSettings, args)
         self._classes = json.loads(args["model_config"])["output"][0]["dims"][0]
-        self._door = Door(self._settings, converted=self._classify_later)
+        self._converted: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._door = Door(self._settings, converted=self._converted.put)
+        threading.Thread(target=self._classify_the_converted, daemon=True).start()
         self._thread = threading.local()
         self._turn = itertools.count(os.getpid())
 
@@ -49,14 +52,21 @@ class TritonPythonModel:
     def finalize(self) -> None:
         self._door.close()
 
-    def _classify_later(self, job: Job) -> None:
-        send(job.request.get_response_sender(), *self._classify([job], lambda: None))
+    def _classify_the_converted(self) -> None:
+        with or_exit():
+            while True:
+                self._answer_late([self._converted.get()])
+
+    def _answer_late(self, jobs: list[Job]) -> None:
+        while not self._converted.empty():
+            jobs.append(self._converted.get())
+        for job, response in zip(jobs, self._classify(jobs, lambda: None), strict=True):
+            send(job.request.get_response_sender(), response)
 
     def _classify(self, jobs: list[Job], meanwhile: Callable[[], None]) -> list[Any]:
         pictures = [picture for job in jobs for picture in job.pictures]
         try:
-            # Jobs that are classified together were admitted together.
-            deadline = jobs[0].place.deadline
+            deadline = max(job.place.deadline for job in jobs)
             probabilities, faults = self._link().classify(pictures, deadline, meanwhile)
         except OSError:
             return [refuse(unavailable("the model is not running")) for _ in jobs]

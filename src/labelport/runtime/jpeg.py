@@ -25,15 +25,17 @@ class Header(NamedTuple):
     # Where the coded data begins.
     body: int
     single_scan: bool
+    subsampled: bool
     # Whether DALI shows it as a viewer does, on the CPU and the GPU alike.
     ordinary: bool
 
 
 def read_header(data: memoryview) -> Header:
-    at, strays, frame, kind = 2, 0, data[:0], 0
-    exif, xmp_turns, plain = data[:0], False, True
+    at, strays, kind, length = 2, 0, 0, len(data)
+    frame = exif = data[:0]
+    xmp_turns, plain = False, True
     for _ in range(_MOST_SEGMENTS):
-        if at + 4 > len(data):
+        if at + 4 > length:
             raise cut_short("JPEG")
         marker = data[at + 1]
         if data[at] != 0xFF or marker in (0, 0xFF):
@@ -60,7 +62,7 @@ def read_header(data: memoryview) -> Header:
             plain = plain and bytes(data[start : start + 5]) != b"Adobe"  # RGB or CMYK, not YCbCr.
     else:
         raise damaged(f"the JPEG header has more than {_MOST_SEGMENTS} segments")
-    if max(at, start) >= len(data):
+    if at >= length or start >= length:
         raise cut_short("JPEG")
     width, height = _size(frame)
     single_scan = kind in (_BASELINE, _EXTENDED) and data[start] == frame[5]
@@ -70,7 +72,8 @@ def read_header(data: memoryview) -> Header:
         and (frame[5] == 1 or bool(_USUAL_COLOUR.fullmatch(frame, 6)))
         and (not xmp_turns or _has_orientation(exif))
     )
-    return Header(width, height, at, single_scan, ordinary)
+    subsampled = frame[5] > 1 and frame[7] != 0x11
+    return Header(width, height, at, single_scan, subsampled, ordinary)
 
 
 def find_end(data: memoryview, header: Header) -> int | None:

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,11 @@ class Ledger:
         self._file = file
         self._threads = threading.Lock()
         cells = np.frombuffer(mmap.mmap(file.fileno(), 0), np.float64)
-        self._closed = cells[:1]
-        self._deadlines, self._images, self._bytes = cells[1:].reshape(3, -1)
+        table = cells[1:].reshape(3, -1)
+        self._table_deadlines, self._table_loads = table[0], table[1:]
+        # Single cells are several times quicker to reach through a memoryview.
+        views: list[Any] = [row.data for row in (cells[:1], *table)]
+        self._closed, self._deadlines, self._images, self._bytes = views
 
     @classmethod
     def create(cls, file: BinaryIO, places: int) -> "Ledger":
@@ -58,14 +61,14 @@ class Ledger:
             fcntl.flock(self._file, fcntl.LOCK_EX)
             try:
                 now = time.monotonic()
-                taken = self._deadlines > now - _GRACE
-                images, size = self._images[taken].sum(), self._bytes[taken].sum()
-                free = iter(np.flatnonzero(~taken)[: len(loads)].tolist())
+                taken = self._table_deadlines > now - _GRACE
+                flags, slot = taken.tobytes(), -1
+                images, size = self._table_loads.dot(taken).tolist() if 1 in flags else (0, 0)
                 for more_images, more_bytes in loads:
                     if images >= len(taken) or size >= MOST_BYTES:
                         outcomes.append(overloaded("the server's queue is full"))
                         continue
-                    slot = next(free)
+                    slot = flags.index(0, slot + 1)
                     self._images[slot], self._bytes[slot] = more_images, more_bytes
                     self._deadlines[slot] = now + timeout
                     images, size = images + more_images, size + more_bytes
@@ -80,7 +83,7 @@ class Ledger:
                 self._deadlines[slot] = 0
 
     def in_flight(self) -> int:
-        return int((self._deadlines > time.monotonic() - _GRACE).sum())
+        return int((self._table_deadlines > time.monotonic() - _GRACE).sum())
 
     def close_door(self) -> None:
         self._closed[0] = 1

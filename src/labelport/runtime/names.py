@@ -12,6 +12,7 @@ PIXELS = "PIXELS"
 PROBABILITIES = "PROBABILITIES"
 TICKET = "TICKET"
 AREA = "AREA"
+TICKET_BYTES = 32
 
 # The ONNX nodes that round a batch up, and cut the answers back, have names that begin so.
 PADDING_NODES = "labelport.padding"

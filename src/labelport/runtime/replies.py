@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
@@ -17,7 +18,7 @@ _SERVER_SIDE = ("overloaded", "unavailable", "timeout")
 
 
 def answer(**tensors: Any) -> Any:
-    return pb_utils.InferenceResponse([pb_utils.Tensor(*each) for each in tensors.items()])
+    return pb_utils.InferenceResponse(list(starmap(pb_utils.Tensor, tensors.items())))
 
 
 def refuse(refusal: Refusal) -> Any:

@@ -19,8 +19,8 @@ class AdmitSettings:
     interpolation: str
     crop: str
     squash: bool
-    # A JPEG with a shorter side than this is decoded by Pillow.
-    shortest_side: int
+    # A smaller JPEG with subsampled chroma is decoded by Pillow.
+    shortest_subsampled_side: int
     # Empty in front of NVIDIA's backends, which do not report back.
     ledger: str = ""
 

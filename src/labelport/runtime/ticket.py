@@ -1,23 +1,29 @@
 """What travels with each image from step to step: its place, its length and its pixels."""
 
+import struct
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
-from numpy.typing import NDArray
 
 from .ledger import Place
-from .names import TICKET
+from .names import TICKET, TICKET_BYTES
 from .picture import Bytes, Picture
 
-Ticket = NDArray[np.float64]
+# Bytes, because Triton makes a tensor of them in half the time that it takes for other types.
+Ticket = Bytes
+_ROW = struct.Struct("qdqq")
+assert _ROW.size == TICKET_BYTES
 
 # Stands for a request sent straight to a step, past `admit`.
 _NO_PLACE = Place(-1, float("inf"))
 
 
 def issue(place: Place, pictures: list[Picture]) -> Ticket:
-    return np.array([(*place, len(data), pixels) for data, pixels in pictures], np.float64)
+    ticket = np.empty((len(pictures), TICKET_BYTES), np.uint8)
+    for row, (data, pixels) in enumerate(pictures):
+        _ROW.pack_into(ticket.data, row * TICKET_BYTES, *place, len(data), pixels)
+    return ticket
 
 
 def of(request: Any) -> Ticket | None:
@@ -26,14 +32,12 @@ def of(request: Any) -> Ticket | None:
 
 
 def place(ticket: Ticket | None) -> Place:
-    return _NO_PLACE if ticket is None else Place(int(ticket[0, 0]), float(ticket[0, 1]))
+    return _NO_PLACE if ticket is None else Place(*_ROW.unpack_from(ticket.data)[:2])
 
 
 def pictures(ticket: Ticket, rows: Bytes) -> list[Picture]:
-    sizes = ticket[:, 2:].astype(np.int64).tolist()
-    return [
-        Picture(row[:length], pixels) for row, (length, pixels) in zip(rows, sizes, strict=True)
-    ]
+    pairs = zip(rows, _ROW.iter_unpack(ticket.data), strict=True)
+    return [Picture(row[:length], pixels) for row, (_, _, length, pixels) in pairs]
 
 
 def blank(rows: Bytes) -> Ticket:

@@ -60,10 +60,9 @@ class Stage:
             "LD_LIBRARY_PATH": _before("LD_LIBRARY_PATH", folders),
             # numpy would start a thread a core in every process, for work that we never give it.
             "OPENBLAS_NUM_THREADS": "1",
-            "PYTHONUNBUFFERED": "1",
             # Left to itself, glibc hands the memory of each batch back, and faults it in again.
-            "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
-            "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         }
         if not self.deployment.spec.on_gpu:
             settings["CUDA_VISIBLE_DEVICES"] = ""

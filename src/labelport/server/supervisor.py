@@ -18,6 +18,7 @@ from ..runtime.ledger import Ledger
 from .addresses import Addresses
 from .command import triton_command
 from .janitor import janitor
+from .reply_pipes import make_lossless
 from .stage import Deployment, Stage
 from .triton import Triton
 from .watch import Watch
@@ -26,6 +27,10 @@ _POLL = 0.2
 _START_LIMIT = 900.0
 # Requests that Triton has taken and `admit` has not yet seen, and answers on their way out.
 _SETTLE = 0.5
+_LOSSY = (
+    "Warning: this system keeps labelport from mending Triton's HTTP reply queue (in Docker, add "
+    "the SYS_PTRACE capability). With over 256 HTTP requests in flight, replies can be lost."
+)
 _RESTART_PAUSES = (0, 1, 2, 4, 8)
 
 
@@ -92,7 +97,10 @@ class Supervisor:
                 return f"tritonserver was not ready after {_START_LIMIT:.0f} s"
             if triton.is_ready():
                 triton.note_backends()
+                lossless = make_lossless(triton.pid)
                 if deployment.spec.on_gpu:
+                    if not lossless:
+                        self._say(_LOSSY)
                     self._rehearse(deployment)
                 return why_it_cannot_classify(self._addresses.http_url, timeout=60)
             time.sleep(_POLL / 2)
