@@ -164,7 +164,7 @@ def test_what_is_safe_to_retry_is_retried(scripted, errors):
     ("error", "kind", "tries"),
     [
         (FULL, lc.Overloaded, 3),
-        (NATIVE, lc.DamagedImage, 4),
+        (NATIVE, lc.DamagedImage, 3),
         ((503, "Request timeout expired"), lc.Timeout, 1),
         ((400, "in ensemble 'classify', too_large: big"), lc.TooLarge, 1),
     ],

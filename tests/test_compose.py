@@ -79,9 +79,9 @@ def test_the_native_backends_give_the_same_answers_behind_admit(native, ensemble
     assert "damaged_image: " in Stock(native).error(jpeg()[:3000])
 
 
-@pytest.mark.gpu
-def test_the_client_gets_bystanders_through_a_failed_native_batch(native):
-    files = [jpeg(0), jpeg(1), undecodable_jpeg(), jpeg(2)] * 6
-    with Client(native.grpc_url) as client:
+def test_the_client_tells_the_culprit_of_a_failed_native_batch_from_its_bystanders(native):
+    files = [jpeg(0), jpeg(1), undecodable_jpeg(), jpeg(2), jpeg(3)]
+    # NVIDIA's backend rebuilds its pipeline after each failure, which takes seconds on a GPU.
+    with Client(native.grpc_url, timeout=120) as client:
         codes = [result.error and result.error.code for result in client.classify_many(files)]
-    assert codes == [None, None, "damaged_image", None] * 6
+    assert codes == [None, None, "damaged_image", None, None]

@@ -233,11 +233,20 @@ def test_doctor_says_what_can_run():
     assert [check["name"] for check in report["checks"] if check["mend"]] == ["GPU"]
 
 
-def test_tritons_http_threads_get_their_replies_over_sockets_that_wait(ensemble):
-    triton = ensemble.triton()
-    if not make_lossless(triton.pid):
-        pytest.skip("this system does not let a process borrow its child's sockets")
-    descriptors = sorted(each.fd for each in triton.net_connections("unix"))
-    infos = (Path(f"/proc/{triton.pid}/fdinfo/{fd}").read_text().split() for fd in descriptors)
-    waits = [not int(info[info.index("flags:") + 1], 8) & os.O_NONBLOCK for info in infos]
-    assert waits[:16] == [False, True] * 8
+def waits(pid, fd):
+    info = Path(f"/proc/{pid}/fdinfo/{fd}").read_text().split()
+    return not int(info[info.index("flags:") + 1], 8) & os.O_NONBLOCK
+
+
+def test_only_the_writing_end_of_each_socket_pair_is_made_to_wait():
+    program = (
+        "import socket, sys; named = socket.socket(socket.AF_UNIX); named.bind(''); named.listen()\n"
+        "ends = [named, *socket.socketpair(), *socket.socketpair()]\n"
+        "print(*[end.setblocking(False) or end.fileno() for end in ends], flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as child:
+        descriptors = child.stdout.readline().decode().split()
+        if not make_lossless(child.pid):
+            pytest.skip("this system does not let a process borrow its child's sockets")
+        assert [waits(child.pid, fd) for fd in descriptors] == [False, False, True, False, True]

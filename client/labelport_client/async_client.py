@@ -21,7 +21,7 @@ MAX_BYTES = 64 << 20
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 2.0
-_TRIES_ALONE = 3
+_TRIES_ALONE = 2
 
 
 class AsyncClient:

@@ -1,6 +1,7 @@
 """Keep one deployment serving until told to stop."""
 
 import http.client
+import resource
 import signal
 import tempfile
 import time
@@ -46,6 +47,9 @@ class Supervisor:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
+        # Each connection is a file to Triton, which inherits this limit. The usual one is 1024.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         folder = Path(tempfile.mkdtemp(prefix="labelport-"))
         with janitor(folder) as watch:
             stage = Stage(folder, deployment)
