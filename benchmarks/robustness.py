@@ -92,14 +92,15 @@ class Trials:
 
     def limits(self, server: Server) -> Figures:
         found: Figures = {"at_rest_mib": meters.memory_mib(server.family())}
-        with Client(server.http_url, retries=0, timeout=120, max_bytes=1 << 30) as client:
-            for name, make in large_files.PAST_THE_LIMITS.items():
-                data, began = make(), time.monotonic()
-                (result,) = client.classify_many([data])
-                found[name] = [
-                    result.error and result.error.code,
-                    round(time.monotonic() - began, 2),
-                ]
+        for name, make in large_files.PAST_THE_LIMITS.items():
+            with tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(make())
+                one_by_one = Shape(1, in_flight=1, warm_up=0)
+                run = self._generator.run(
+                    server.http_port, Traffic("http", (Path(file.name),)), one_by_one
+                )
+            found[name] = {"slowest_ms": round(run.milliseconds(100, "too_large")), **run.counts()}
+        with Client(server.http_url, retries=0, timeout=120) as client:
             for name, (make, count) in large_files.AT_THE_LIMITS.items():
                 results = client.classify_many([make()] * count, concurrency=count)
                 codes = (each.error.code if each.error else "ok" for each in results)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from benchmarks.serving import Server
+from benchmarks.serving import Server, wait_for
 from labelport.runtime import ledger
 from labelport.runtime.ledger import Ledger, Place
 from labelport_client import Client
@@ -63,9 +63,31 @@ def test_the_ledger_counts_images_and_bytes(places):
 
 
 def test_a_lost_request_frees_its_place_and_cannot_free_the_next_holders(places, monkeypatch):
-    (lost,) = places.enter([(4, 10)], timeout=1)
+    (lost,) = places.enter([(4, 10)], timeout=60)
     later = time.monotonic() + 4
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    (holder,) = places.enter([(1, 10)], timeout=1)
+    (holder,) = places.enter([(1, 10)], timeout=60)
     places.leave([lost])
-    assert (holder.slot, places.in_flight()) == (lost.slot, 1)
+    assert (holder.slot, places.is_idle()) == (lost.slot, False)
+
+
+def test_a_request_keeps_its_place_while_a_step_is_working(places, monkeypatch):
+    places.enter([(4, 10)], timeout=60)
+    with places.working():
+        later = time.monotonic() + 30
+        monkeypatch.setattr(time, "monotonic", lambda: later)
+        assert places.enter([(1, 10)], timeout=60)[0].code == "overloaded"
+
+
+def test_requests_that_their_callers_cancel_give_their_places_back(cpu_repository):
+    with Server(cpu_repository, "--max-queue", "16") as server:
+        stock, slow, data = Stock(server), jpeg(0, 3000, 2000), jpeg()
+        assert any(
+            future.exception() for future in [stock.start(slow, timeout=0.3) for _ in range(16)]
+        )
+
+        def all_fit():
+            time.sleep(2)
+            return set(codes([stock.start(data) for _ in range(16)])) == {"ok"}
+
+        wait_for(all_fit, "the queue to be empty, long before the queue timeout", 30)

@@ -14,7 +14,7 @@ from .sources import Source
 from .transports.triton import BatchFailed
 from .turns import Turns
 
-TIMEOUT = 30.0
+TIMEOUT = 60.0
 RETRIES = 4
 CONCURRENCY = 32
 MAX_BYTES = 64 << 20

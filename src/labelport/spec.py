@@ -85,7 +85,7 @@ class Limits(Frozen):
     max_pixels: PositiveInt = 120_000_000
     max_images: Annotated[int, Field(gt=0, le=MOST_IMAGES)] = 64
     max_queue: Annotated[int, Field(gt=0, le=65536)] | None = None
-    queue_timeout: Annotated[float, Field(gt=0, le=3600)] = 10.0
+    queue_timeout: Annotated[float, Field(gt=0, le=3600)] = 60.0
 
 
 class Spec(Frozen):

@@ -60,5 +60,5 @@ MaxQueue = Annotated[
     int | None, flag("max-queue", "Images in flight.", _LIMITS, show_default="from the machine")
 ]
 QueueTimeout = Annotated[
-    float | None, flag("queue-timeout", "Seconds that work may wait.", _LIMITS, show_default="10")
+    float | None, flag("queue-timeout", "Seconds that work may wait.", _LIMITS, show_default="60")
 ]

@@ -25,7 +25,7 @@ class TritonPythonModel:
         self._ledger = Ledger.join(told.ledger)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        with or_exit():
+        with or_exit(), self._ledger.working():
             pictures: list[Picture] = []
             jobs = []
             for request in requests:

@@ -69,7 +69,7 @@ class Door:
             pool.shutdown(cancel_futures=True)
 
     def _convert(self, job: Job, found: list[Picture | Conversion]) -> None:
-        with or_exit():
+        with or_exit(), self.ledger.working():
             try:
                 if job.place.expired():
                     raise waited_too_long()

@@ -67,7 +67,8 @@ class TritonPythonModel:
         pictures = [picture for job in jobs for picture in job.pictures]
         try:
             deadline = max(job.place.deadline for job in jobs)
-            probabilities, faults = self._link().classify(pictures, deadline, meanwhile)
+            with self._door.ledger.working():
+                probabilities, faults = self._link().classify(pictures, deadline, meanwhile)
         except OSError:
             return [refuse(unavailable("the model is not running")) for _ in jobs]
         finally:

@@ -23,7 +23,7 @@ class TritonPythonModel:
         self._ledger = Ledger.join(told.ledger)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        with or_exit():
+        with or_exit(), self._ledger.working():
             places = [ticket.place(ticket.of(request)) for request in requests]
             parts = {
                 index: self._rows(request)

@@ -137,7 +137,7 @@ class Supervisor:
                 triton.interrupt()
             time.sleep(_SETTLE)
             ledger.close_door()
-            while ledger.in_flight() and self._signals < 2 and not triton.fault():
+            while self._signals < 2 and not triton.fault() and not ledger.is_idle():
                 time.sleep(_POLL / 4)
             time.sleep(_SETTLE)
 
