@@ -76,6 +76,8 @@ def write(folder, tensors, **files):
 
 
 def timm_config(architecture="resnet18", **changes):
+    arguments = {"num_classes": 3, "global_pool": "avg", "in_chans": 3}
+    changes = {"model_args": arguments} | changes
     settings = {"input_size": [3, 64, 64], "test_input_size": [3, 96, 96], "crop_pct": 0.8}
     return {
         "architecture": architecture,

@@ -50,6 +50,12 @@ def test_the_table_shows_names_as_text_and_flags_come_from_the_environment(ensem
     assert table[1].startswith("a [red]\\x1b[2J.jpg")
 
 
+def test_a_name_that_the_terminal_cannot_encode_is_spelled_out(ensemble, tmp_path):
+    (tmp_path / "café.jpg").write_bytes(jpeg())
+    env = {"LABELPORT_URL": ensemble.http_url, "PYTHONIOENCODING": "ascii"}
+    assert "caf\\xe9.jpg" in labelport("classify", tmp_path, status=0, env=env).stdout
+
+
 def test_long_work_shows_a_bar_on_the_terminal_and_keeps_it_out_of_the_results(ensemble, folder):
     os.mkfifo(slow := folder / "slow")
     watcher, terminal = pty.openpty()

@@ -89,6 +89,7 @@ def test_bfloat16_weights_are_read(tmp_path):
         ({"architecture": "vit_base_patch16_224"}, "'vit_base_patch16_224'"),
         ({"architecture": "resnet34"}, "lack layer1.2.conv1.weight"),
         ({"model_args": {"act_layer": "silu"}}, "act_layer"),
+        ({"model_args": {"global_pool": "max"}}, "global_pool"),
         ({"global_pool": "max"}, "'max'"),
         ({"pretrained_cfg": {"input_size": [3, 64, 96]}}, "not square"),
         ({"pretrained_cfg": {"interpolation": "nearest"}}, "--interpolation"),

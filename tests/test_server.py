@@ -240,7 +240,7 @@ def waits(pid, fd):
 
 def test_only_the_writing_end_of_each_socket_pair_is_made_to_wait():
     program = (
-        "import socket, sys; named = socket.socket(socket.AF_UNIX); named.bind(''); named.listen()\n"
+        "import socket; named = socket.socket(socket.AF_UNIX); named.bind(''); named.listen()\n"
         "ends = [named, *socket.socketpair(), *socket.socketpair()]\n"
         "print(*[end.setblocking(False) or end.fileno() for end in ends], flush=True); input()"
     )

@@ -1,5 +1,6 @@
 """The entry point. A known error becomes one line and exit status 2."""
 
+import io
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -48,6 +49,9 @@ def build_main() -> None:
 
 
 def _run(program: Callable[[], object]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label or a file's name can hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         program()
     except (CannotRun, LabelportError) as error:

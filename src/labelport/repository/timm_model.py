@@ -20,18 +20,24 @@ _ARCHITECTURES = {
 }
 # Any other argument can change the computation without leaving a trace in the weights.
 _TRAINING_ONLY = {"num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"}
+_DEFAULTS = [("global_pool", "avg"), ("in_chans", 3), ("output_stride", 32), ("act_layer", "relu")]
 
 
 def read(files: ModelFiles, config: dict[str, Any]) -> tuple[str, ResNet, Metadata]:
     name = config["architecture"]
     if name not in _ARCHITECTURES:
         raise unsupported(name, f"from timm, labelport builds {', '.join(_ARCHITECTURES)}")
-    if changed := sorted(set(config.get("model_args") or ()) - _TRAINING_ONLY):
+    arguments = (config.get("model_args") or {}).items()
+    if changed := [key for key, value in arguments if _changes_the_network(key, value)]:
         raise unsupported(name, f"its model_args set {', '.join(changed)}")
     if (pool := config.get("global_pool", "avg")) != "avg":
         raise unsupported(name, f"it pools with '{pool}'")
     network = _network(Checkpoint(files.path(WEIGHTS), name), *_ARCHITECTURES[name])
     return name, network, _metadata(files, config, classes=len(network.head_bias))
+
+
+def _changes_the_network(argument: str, value: object) -> bool:
+    return argument not in _TRAINING_ONLY and (argument, value) not in _DEFAULTS
 
 
 def _network(weights: Checkpoint, bottleneck: bool, depths: tuple[int, ...]) -> ResNet:
