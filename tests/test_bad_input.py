@@ -77,6 +77,18 @@ def test_a_jpeg_cut_after_its_thumbnail_ends_is_damaged(ensemble):
         assert "damaged_image: " in Stock(ensemble).error(data[:length])
 
 
+def test_on_the_cpu_a_marker_inside_the_coded_data_is_damage_and_a_closing_comment_is_not(
+    cpu_repository,
+):
+    with Server(cpu_repository) as server:
+        stock, data = Stock(server), jpeg()
+        assert "damaged_image: image 1" in stock.error(
+            data, data[:9000] + b"\xff\xc5" + data[9000:]
+        )
+        commented = data[:-2] + b"\xff\xfe\0\x04\xff\xc5" + data[-2:]
+        assert stock.probabilities(commented) == pytest.approx(stock.probabilities(data))
+
+
 def test_a_png_with_a_wrong_checksum_is_damaged(ensemble):
     data = bytearray(saved(picture(40, 40), "PNG"))
     data[-13] ^= 1

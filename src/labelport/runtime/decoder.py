@@ -9,6 +9,7 @@ from nvidia.dali import Pipeline, tensors
 
 from .batch import Rows, Scratch
 from .faults import DAMAGED, NO_MEMORY
+from .jpeg import has_stray_marker
 from .names import ENCODED
 from .picture import Picture
 from .settings import DecodeSettings
@@ -47,10 +48,17 @@ class Decoder:
     def decode(self, pictures: list[Picture]) -> tuple[Rows, list[int]]:
         """The pixels, good until the next call, and each picture's fault: 0 for none."""
         rows = self._scratch.take(len(pictures))
+        # DALI's CPU decoder leaks a whole picture's memory on such a file. Looking for them costs
+        # too much for `admit` and for a GPU, and next to nothing beside a decode on the CPU.
+        on_cpu = self._stream is None
+        strays = {
+            n for n, each in enumerate(pictures) if on_cpu and has_stray_marker(each.data.data)
+        }
+        safe = [self._sample if n in strays else each for n, each in enumerate(pictures)]
         faults: list[int] = []
-        for batch in self._batches(pictures):
+        for batch in self._batches(safe):
             faults += self._isolate(batch, rows.part(len(faults), len(batch)))
-        return rows, faults
+        return rows, [DAMAGED if n in strays else fault for n, fault in enumerate(faults)]
 
     def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
         batch: list[Picture] = []

@@ -3,11 +3,13 @@
 import re
 from typing import NamedTuple
 
-from .refusal import cut_short, damaged, not_an_image, too_large
+from .refusal import Refusal, cut_short, damaged, not_an_image, too_large
 
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _APP1, _ADOBE, _SCAN, _END = 0xE1, 0xEE, 0xDA, 0xD9
+# Application data, comments and the line count may follow a scan.
+_NOTES = frozenset([*range(0xE0, 0xF0), 0xFE, 0xDC])
 _MARKER = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 _XMP_TURNS = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 # Luma sampling of 4:4:4, 4:2:2, 4:4:0 and 4:2:0, with the usual ids and full-block chroma.
@@ -94,6 +96,22 @@ def find_end(data: memoryview, header: Header) -> int | None:
         if scans > _MOST_SCANS:
             raise too_large(f"the JPEG has more than {_MOST_SCANS} scans")
     raise damaged("the JPEG's picture data is broken")
+
+
+def has_stray_marker(data: memoryview) -> bool:
+    """Whether a JPEG of one scan has a marker in its coded data. This reads the whole file."""
+    try:
+        header = read_header(data) if bytes(data[:2]) == b"\xff\xd8" else None
+    except Refusal:
+        return False
+    if header is None or not header.single_scan:
+        return False
+    at = header.body
+    while (found := _MARKER.search(data, at)) and (marker := data[found.end() - 1]) != _END:
+        if marker not in _NOTES:
+            return True
+        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2], "big")
+    return False
 
 
 def _size(frame: memoryview) -> tuple[int, int]:
