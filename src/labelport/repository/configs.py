@@ -49,7 +49,7 @@ def native_ensemble(spec: Spec) -> list[Config]:
     _warm_up(preprocess, first_batch, dims=[SAMPLE_BYTES], input_data_file=names.SAMPLE_FILE)
     for step in (preprocess, network):
         policy = step.dynamic_batching.default_queue_policy
-        policy.max_queue_size = spec.limits.max_queue or tuning.max_queue
+        policy.max_queue_size = tuning.queue_places(spec.limits)
         policy.default_timeout_microseconds = round(spec.limits.queue_timeout * 1e6)
     network.parameters["intra_op_thread_count"].string_value = str(tuning.network_threads)
     network.parameters["session.intra_op.allow_spinning"].string_value = "0"
@@ -107,7 +107,7 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
 
 def admit_settings(spec: Spec, tuning: Tuning, ledger: str) -> AdmitSettings:
     limits = spec.limits.model_dump()
-    limits["max_queue"] = spec.limits.max_queue or tuning.max_queue
+    limits["max_queue"] = tuning.queue_places(spec.limits)
     geometry = spec.preprocessing.model_dump(mode="json", exclude={"mean", "std"})
     # A GPU's chroma is coarser than Pillow's, which shows once the picture is enlarged.
     shortest = spec.preprocessing.resize if spec.on_gpu else 0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..machine.gpus import Gpu
+from ..spec import Limits
 
 _GIB = 1 << 30
 
@@ -22,6 +23,10 @@ class Tuning:
     batch_sizes: tuple[int, ...] = ()
     # The decoded pixels that one batch may hold.
     batch_pixels: int = 128_000_000
+
+    def queue_places(self, limits: Limits) -> int:
+        """The user's limit, or else the one that suits the machine."""
+        return limits.max_queue or self.max_queue
 
 
 def for_cpu(cores: int, *, fused: bool) -> Tuning:

@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 from .appearance import as_shown
 from .framing import frame
 from .picture import Picture
-from .refusal import Refusal, cut_short, damaged, overloaded, too_large
+from .refusal import Refusal, cut_short, damaged, no_memory, too_large
 from .settings import AdmitSettings
 from .truncation import is_cut_short, png_checksum_fails
 
@@ -96,7 +96,7 @@ class Conversion:
             limit = f"{self._settings.max_pixels:,} pixels (--max-pixels)"
             raise too_large(f"the image has more than the limit of {limit}") from None
         except MemoryError:
-            raise overloaded("the server has no memory free for this image") from None
+            raise no_memory() from None
         except Exception as error:  # The decoders raise errors of every class.
             if "truncated" in str(error).lower() or is_cut_short(
                 self._kind, self._data, self.pixels

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .refusal import Refusal, damaged, overloaded, waited_too_long
+from .refusal import Refusal, damaged, no_memory, waited_too_long
 
 DAMAGED, NO_MEMORY, LATE = 1, 2, 3
 
@@ -13,7 +13,7 @@ def refusal_for(faults: Sequence[int]) -> Refusal | None:
         if fault == LATE:
             return waited_too_long()
         if fault == NO_MEMORY:
-            return overloaded("the server has no memory free for this image")
+            return no_memory()
         if fault:
             return damaged("the picture data cannot be decoded").about(index, len(faults))
     return None

@@ -38,6 +38,10 @@ def overloaded(message: str) -> Refusal:
     return Refusal("overloaded", f"{message}; try again shortly")
 
 
+def no_memory() -> Refusal:
+    return overloaded("the server has no memory free for this image")
+
+
 def waited_too_long() -> Refusal:
     return Refusal("timeout", "the request waited past the server's queue timeout")
 

@@ -18,7 +18,7 @@ def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
     closed = f"{_CLOSED_APIS}:labelport-closed={secrets.token_hex(16)}"
     pool = 0
     if spec.on_gpu and not deployment.fused:
-        images = (spec.limits.max_queue or tuning.max_queue) + spec.limits.max_images
+        images = tuning.queue_places(spec.limits) + spec.limits.max_images
         pool = _COPIES_IN_FLIGHT * images * 6 * spec.preprocessing.size**2
     return [
         str(stage.binary),

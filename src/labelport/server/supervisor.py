@@ -67,7 +67,7 @@ class Supervisor:
         pauses: list[int] = []
         while not self._signals:
             with stage.ledger.open("w+b") as file:
-                ledger = Ledger.create(file, spec.limits.max_queue or tuning.max_queue)
+                ledger = Ledger.create(file, tuning.queue_places(spec.limits))
                 command = triton_command(stage, self._addresses, gpus)
                 triton = Triton(command, stage, self._addresses, verbose=self._verbose)
                 watch(triton.pid)
