@@ -1,6 +1,7 @@
 """A load generator of several processes, closed-loop or Poisson, that checks every answer."""
 
 import asyncio
+import gc
 import multiprocessing
 import random
 import re
@@ -24,6 +25,7 @@ OUTCOMES = ("ok", "wrong", "hung", "other", *BY_CODE)
 _CLASS = re.compile(rb"\d\.\d{6}:(\d+):")
 _CODE = re.compile(rb"\b(%s): " % "|".join(BY_CODE).encode())
 _PATIENCE = 30.0
+_BURST = 32
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ def _prepare(traffic: Traffic) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     requests_for(traffic)
+    gc.collect()
+    gc.freeze()
 
 
 def _generate(share: _Share) -> tuple[NDArray[np.float64], float]:
@@ -145,7 +149,7 @@ class _Caller:
             asyncio.create_task(self._repeat(sender, shape.ramp * caller / shape.in_flight))
             for caller in range(share.index, shape.in_flight, share.of)
         }
-        due = self._first
+        due, sent = self._first, 0
         while shape.rate and (due := due + self._random.expovariate(shape.rate / share.of)):
             if due > self._last:
                 break
@@ -153,6 +157,9 @@ class _Caller:
                 await asyncio.sleep(max(early, 0.001))
             tasks.add(task := asyncio.create_task(self._ask(sender, due)))
             task.add_done_callback(tasks.discard)
+            # When it is behind, it must still read replies, or each request opens a connection.
+            if (sent := sent + 1) % _BURST == 0:
+                await asyncio.sleep(0)
         if tasks:
             _, hung = await asyncio.wait(tasks, timeout=self._last + _PATIENCE - time.monotonic())
             for task in hung:

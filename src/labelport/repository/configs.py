@@ -48,9 +48,7 @@ def native_ensemble(spec: Spec) -> list[Config]:
     first_batch = tuning.batch if spec.on_gpu else 1
     _warm_up(preprocess, first_batch, dims=[SAMPLE_BYTES], input_data_file=names.SAMPLE_FILE)
     for step in (preprocess, network):
-        policy = step.dynamic_batching.default_queue_policy
-        policy.max_queue_size = tuning.queue_places(spec.limits)
-        policy.default_timeout_microseconds = round(spec.limits.queue_timeout * 1e6)
+        _bound_queue(step, spec, tuning)
     network.parameters["intra_op_thread_count"].string_value = str(tuning.network_threads)
     network.parameters["session.intra_op.allow_spinning"].string_value = "0"
     sizes = range(1, 2)
@@ -92,6 +90,10 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
         instance_group=[_instances(local.tuning.admit_instances, on_gpu=False)],
     )
     _tell(front, admit_settings(spec, local.tuning, str(local.ledger)))
+    if local.tuning.front_batch:
+        # Python cannot refuse a GPU's excess as fast as it comes, so Triton's queue does.
+        front.dynamic_batching.preferred_batch_size.append(local.tuning.front_batch)
+        _bound_queue(front, spec, local.tuning)
     fused = triton.ModelConfig(
         name=names.FUSED,
         backend="python",
@@ -213,6 +215,12 @@ def _instances(count: int, on_gpu: bool) -> dict[str, Any]:
 def _tell(config: Config, settings: AdmitSettings | DecodeSettings | NetworkSettings) -> None:
     for name, value in asdict(settings).items():
         config.parameters[name].string_value = json.dumps(value)
+
+
+def _bound_queue(config: Config, spec: Spec, tuning: Tuning) -> None:
+    policy = config.dynamic_batching.default_queue_policy
+    policy.max_queue_size = tuning.queue_places(spec.limits)
+    policy.default_timeout_microseconds = round(spec.limits.queue_timeout * 1e6)
 
 
 def _warm_up(config: Config, batch: int, **data: Any) -> None:

@@ -23,6 +23,9 @@ class Tuning:
     batch_sizes: tuple[int, ...] = ()
     # The decoded pixels that one batch may hold.
     batch_pixels: int = 128_000_000
+    # In the fused layout, the images that an admitting process takes at once; 0 for all that wait.
+    front_batch: int = 0
+    http_threads: int = 8
 
     def queue_places(self, limits: Limits) -> int:
         """The user's limit, or else the one that suits the machine."""
@@ -51,13 +54,15 @@ def for_gpus(cores: int, gpus: tuple[Gpu, ...], *, fused: bool) -> Tuning:
     return Tuning(
         batch=sizes[-1],
         max_queue=16 * sizes[-1] * len(gpus),
-        admit_instances=max(1, max(2, cores * 3 // 4) if fused else cores // 4),
-        decode_instances=min(4 if roomy else 2, max(1, share // 3)),
+        admit_instances=max(1, max(4, cores) if fused else cores // 4),
+        decode_instances=min((5 if fused else 4) if roomy else 2, max(1, share // 3)),
         decode_threads=2 if share >= 8 else 1,
         network_instances=2 if roomy and not fused else 1,
         network_threads=1,
         batch_sizes=sizes,
         batch_pixels=128_000_000 if roomy else 32_000_000,
+        front_batch=sizes[-1] // 2,
+        http_threads=max(8, cores),
     )
 
 

@@ -4,6 +4,7 @@ Triton's Python backend has a fixed cost for each request. Several fronts share 
 the one process that holds the GPU does not pay it.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -30,6 +31,7 @@ class TritonPythonModel:
         threading.Thread(target=self._classify_the_converted, daemon=True).start()
         self._thread = threading.local()
         self._turn = itertools.count(os.getpid())
+        gc.freeze()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         with or_exit():

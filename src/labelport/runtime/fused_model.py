@@ -3,6 +3,7 @@
 The fronts reach it over a link. Triton brings it only the requests that name it, past `admit`.
 """
 
+import gc
 import math
 import sys
 from concurrent.futures import Future
@@ -28,6 +29,8 @@ class TritonPythonModel:
         gpu = settings.gpu_of(args)
         self._engine = Engine(decoding, network, gpu, guard=or_exit)
         Listener(decoding.ledger, str(gpu or 0), self._engine.submit)
+        # A full collection would walk every object of DALI and ONNX Runtime, with all lanes held.
+        gc.freeze()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._classify(request) for request in requests]

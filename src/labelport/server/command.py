@@ -27,6 +27,7 @@ def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
         "--disable-auto-complete-config",
         f"--http-address={addresses.host}",
         f"--http-port={addresses.http_port}",
+        f"--http-thread-count={tuning.http_threads}",
         f"--grpc-address={addresses.host}",
         f"--grpc-port={addresses.grpc_port}",
         f"--metrics-address={addresses.host}",
@@ -39,5 +40,7 @@ def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
         f"--backend-config=python,shm-region-prefix-name={stage.folder.name}_",
         f"--backend-config=python,shm-default-byte-size={32 * _MIB}",
         f"--backend-config=python,shm-growth-byte-size={32 * _MIB}",
+        # No GPU tensor passes through Triton in the fused layout.
+        *(["--pinned-memory-pool-byte-size=0"] if deployment.fused else []),
         *(f"--cuda-memory-pool-byte-size={gpu}:{pool}" for gpu in range(gpus) if pool),
     ]
