@@ -5,6 +5,7 @@ and one has a stopwatch around that `execute`.
 """
 
 import json
+import shutil
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from labelport.repository.folders import write_configs, write_python_model
+from labelport.repository.folders import write_configs
 from labelport.runtime import names
 from labelport.runtime.admission import inspect
 from labelport.runtime.picture import Picture
@@ -81,7 +82,10 @@ class _Instrumented(Stage):
         timed, stopwatch = self._copy(names.CLASSIFY, _TIMED), self._copy(names.ADMIT, "stopwatch")
         timed.ensemble_scheduling.step[0].model_name = stopwatch.name
         write_configs(self.models, [unchecked, timed, stopwatch])
-        write_python_model(self.models / stopwatch.name / "1", "admit_model")
+        shutil.copy(
+            self.models / names.ADMIT / "1" / names.SETTINGS_FILE,
+            self.models / stopwatch.name / "1",
+        )
         (self.models / stopwatch.name / "1" / "model.py").write_text(_STOPWATCH)
 
     def _copy(self, model: str, name: str) -> Any:

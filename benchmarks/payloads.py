@@ -12,13 +12,14 @@ from tritonclient.grpc import service_pb2
 from labelport_client.contract import INPUT, MODEL, OUTPUT
 
 TOP_K = 5
+API_KEY = "benchmark"
 
 
 @dataclass(frozen=True)
 class Traffic:
     """What to send. `answers` holds each file's acceptable best classes; none means unchecked."""
 
-    protocol: Literal["http", "grpc", "litserve"]
+    protocol: Literal["http", "grpc", "rest", "litserve"]
     files: tuple[Path, ...]
     answers: tuple[frozenset[int], ...] = ()
     images: int = 1
@@ -34,7 +35,7 @@ class Request:
 @lru_cache(maxsize=2)
 def requests_for(traffic: Traffic) -> list[Request]:
     contents = [file.read_bytes() for file in traffic.files]
-    encode = {"http": _http, "grpc": _grpc, "litserve": _litserve}[traffic.protocol]
+    encode = {"http": _http, "grpc": _grpc, "rest": _rest, "litserve": _litserve}[traffic.protocol]
     step = traffic.images
     return [
         Request(encode(contents[at : at + step], traffic.model), traffic.answers[at : at + step])
@@ -70,6 +71,10 @@ def _grpc(files: list[bytes], model: str) -> bytes:
     request.inputs.add(name=INPUT, datatype="UINT8", shape=shape)
     request.outputs.add(name=OUTPUT).parameters["classification"].int64_param = TOP_K
     return bytes(request.SerializeToString())
+
+
+def _rest(files: list[bytes], model: str) -> bytes:
+    return _post("/v1/classify", files[0], f"Authorization: Bearer {API_KEY}")
 
 
 def _litserve(files: list[bytes], model: str) -> bytes:

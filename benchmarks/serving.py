@@ -56,42 +56,22 @@ def serve_with(stage: type) -> None:
         main()
 
 
-class Server:
-    """`with Server(repository) as server:` waits until it is ready, and stops it afterwards."""
+class Running:
+    """`with Running(command) as it:` waits until it prints "Ready:", and stops it afterwards."""
 
-    def __init__(
-        self,
-        repository: Path,
-        *flags: str,
-        env: dict[str, str] | None = None,
-        command: Sequence[str] = LABELPORT,
-    ) -> None:
-        self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
-        self.http_url = f"http://127.0.0.1:{self.http_port}"
-        self.grpc_url = f"grpc://127.0.0.1:{self.grpc_port}"
+    def __init__(self, command: Sequence[str], env: dict[str, str] | None = None) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._started = time.monotonic()
         self.seconds_to_ready = 0.0
         self.process = subprocess.Popen(
-            [
-                *command,
-                "serve",
-                f"--repository={repository}",
-                f"--http-port={self.http_port}",
-                f"--grpc-port={self.grpc_port}",
-                f"--metrics-port={self.metrics_port}",
-                *flags,
-            ],
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            env=os.environ | (env or {}),
+            command, stdout=self._log, stderr=subprocess.STDOUT, env=os.environ | (env or {})
         )
 
     def __enter__(self) -> Self:
         try:
             wait_for(lambda: "Ready:" in self.log or self.process.poll() is not None, "Ready", 300)
             if "Ready:" not in self.log:
-                raise RuntimeError(f"labelport serve ended:\n{self.log}")
+                raise RuntimeError(f"it ended:\n{self.log}")
         except BaseException:
             self.__exit__()
             raise
@@ -110,9 +90,49 @@ class Server:
         return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
     def family(self) -> list[psutil.Process]:
-        """The supervisor and every process below it."""
-        supervisor = psutil.Process(self.process.pid)
-        return [supervisor, *supervisor.children(recursive=True)]
+        """The parent and every process below it."""
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
+
+
+class Gateway(Running):
+    """`labelport gateway`, with one worker unless the flags say otherwise."""
+
+    def __init__(self, triton_url: str, *flags: str, env: dict[str, str] | None = None) -> None:
+        (self.port,) = free_ports(1)
+        self.url = f"http://127.0.0.1:{self.port}"
+        fixed = [f"--triton-url={triton_url}", f"--port={self.port}", "--workers=1"]
+        super().__init__([*LABELPORT, "gateway", *fixed, *flags], env)
+
+
+class Server(Running):
+    """`labelport serve`, with its gateway only if that is asked for."""
+
+    def __init__(
+        self,
+        repository: Path,
+        *flags: str,
+        env: dict[str, str] | None = None,
+        command: Sequence[str] = LABELPORT,
+        gateway: bool = False,
+    ) -> None:
+        self.http_port, self.grpc_port, self.metrics_port, self.port = free_ports(4)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.http_url = f"http://127.0.0.1:{self.http_port}"
+        self.grpc_url = f"grpc://127.0.0.1:{self.grpc_port}"
+        super().__init__(
+            [
+                *command,
+                "serve",
+                f"--repository={repository}",
+                f"--http-port={self.http_port}",
+                f"--grpc-port={self.grpc_port}",
+                f"--metrics-port={self.metrics_port}",
+                f"--port={self.port}" if gateway else "--no-gateway",
+                *flags,
+            ],
+            env,
+        )
 
     def triton(self) -> psutil.Process:
         return next(each for each in self.family() if each.name() == "tritonserver")

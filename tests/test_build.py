@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 from PIL import Image
 
 from benchmarks.serving import LABELPORT, Server, wait_for
@@ -14,7 +15,7 @@ from labelport.repository import configs, swap
 from labelport.repository.hub import sha256
 from labelport.repository.manifest import read_manifest
 from labelport.spec import Preprocessing, Recipe, Spec, Weights
-from labelport_client import Client
+from labelport_client import Client, contract
 
 from . import checkpoints
 from .support import (
@@ -61,7 +62,10 @@ def test_the_committed_configs_are_what_the_default_build_writes():
     built = read_manifest(ROOT / "model_repository")
     for config in configs.native_ensemble(built.spec if built else default):
         committed = ROOT / "model_repository" / config.name / "config.pbtxt"
-        assert committed.read_text() == configs.text(config), "run build_pipeline.py --force"
+        found = text_format.Parse(committed.read_text(), type(config)())
+        # That parameter holds a checksum of the weights, which are not committed.
+        found.parameters.pop(contract.INFO_PARAMETER, None)
+        assert configs.text(found) == configs.text(config), "run build_pipeline.py --force"
 
 
 def test_build_pipeline_py_builds_once_and_again_when_the_weights_change(flags, model, tmp_path):

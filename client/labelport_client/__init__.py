@@ -1,4 +1,4 @@
-"""Classify images with a labelport server, over HTTP or gRPC."""
+"""Classify images with a labelport server, at its gateway or at Triton's HTTP or gRPC port."""
 
 from .async_client import AsyncClient
 from .client import Client
@@ -8,13 +8,15 @@ from .errors import (
     LabelportError,
     NotAnImage,
     Overloaded,
+    RateLimited,
     Timeout,
     TooLarge,
     Unauthorized,
     Unavailable,
 )
-from .results import Prediction, Result
+from .results import ModelInfo, Pixels, Prediction, Predictions, Result
 from .sources import Source
+from .views import View, focus
 
 __all__ = [
     "AsyncClient",
@@ -22,13 +24,19 @@ __all__ = [
     "Client",
     "DamagedImage",
     "LabelportError",
+    "ModelInfo",
     "NotAnImage",
     "Overloaded",
+    "Pixels",
     "Prediction",
+    "Predictions",
+    "RateLimited",
     "Result",
     "Source",
     "Timeout",
     "TooLarge",
     "Unauthorized",
     "Unavailable",
+    "View",
+    "focus",
 ]

@@ -2,17 +2,26 @@
 
 import asyncio
 import random
+import re
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from typing import Self
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Self, TypeVar
+
+import numpy as np
 
 from . import sources, transports
-from .contract import DEFAULT_URL
+from .contract import DEFAULT_URL, PROBE_IMAGE
 from .errors import BadRequest, DamagedImage, LabelportError, Overloaded, Timeout, Unavailable
-from .results import Prediction, Result
+from .results import ModelInfo, Pixels, Predictions, Result
 from .sources import Source
 from .transports.triton import BatchFailed
 from .turns import Turns
+from .views import WHOLE, Cut, View
+
+T = TypeVar("T")
 
 TIMEOUT = 60.0
 RETRIES = 4
@@ -22,14 +31,17 @@ MAX_BYTES = 64 << 20
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 2.0
 _TRIES_ALONE = 2
+_EVERY_CLASS = 1 << 30
+_VIEW_NUMBER = re.compile(r"^view (\d+)")
 
 
 class AsyncClient:
     """Classifies images from one event loop.
 
-    `url` is `http://host:8000` or `grpc://host:8001`. `timeout` is the seconds one image may take,
-    retries included. `overloaded` and `unavailable` are retried `retries` times, with growing
-    pauses. A file past `max_bytes` is refused without being sent.
+    `url` is the gateway's address, which may need `api_key`, or Triton's `http://host:8000` or
+    `grpc://host:8001`. `timeout` is the seconds one image may take, retries included. `overloaded`
+    and `unavailable` are retried `retries` times, with growing pauses. A file past `max_bytes` is
+    refused without being sent. `transport` replaces the one that `url` would get.
     """
 
     def __init__(
@@ -39,11 +51,13 @@ class AsyncClient:
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
         max_bytes: int = MAX_BYTES,
+        api_key: str | None = None,
+        transport: transports.Transport | None = None,
     ) -> None:
         if retries < 0:
             raise BadRequest(f"retries cannot be negative, and is {retries}")
         require_positive(timeout=timeout, max_bytes=max_bytes)
-        self._transport = transports.for_url(url)
+        self._transport = transport or transports.for_url(url, api_key)
         self._timeout = timeout
         self._retries = retries
         self._max_bytes = max_bytes
@@ -66,21 +80,73 @@ class AsyncClient:
         except (TimeoutError, LabelportError):
             return False
 
+    async def model_info(self) -> ModelInfo | None:
+        """The model and the server's limits. None from a Triton whose repository does not say."""
+        async with self._deadline(None):
+            return await self._retried(self._transport.model_info)
+
+    async def labels(self) -> list[str]:
+        """The name of every class, by index."""
+        every = await self.classify(PROBE_IMAGE, _EVERY_CLASS)
+        return [each.label for each in sorted(every, key=lambda each: each.index)]
+
     async def classify(
-        self, source: Source, top_k: int = 5, *, timeout: float | None = None
-    ) -> list[Prediction]:
-        """The `top_k` likeliest classes, best first. Raises a `LabelportError` otherwise."""
-        timeout = self._timeout if timeout is None else timeout
-        require_positive(top_k=top_k, timeout=timeout)
-        try:
-            async with asyncio.timeout(timeout):
-                if isinstance(source, bytes):
-                    data = sources.read(source, self._max_bytes)
-                else:
-                    data = await asyncio.to_thread(sources.read, source, self._max_bytes)
-                return await self._send_with_retries(data, top_k)
-        except TimeoutError:
-            raise Timeout(f"no answer within {timeout:g} s") from None
+        self,
+        source: Source,
+        top_k: int = 5,
+        *,
+        timeout: float | None = None,
+        five_crop: bool = False,
+        jpeg_quality: int | None = None,
+    ) -> Predictions:
+        """The `top_k` likeliest classes, best first. Raises a `LabelportError` otherwise.
+
+        `five_crop` averages the centre and the four corners. `jpeg_quality` first degrades the
+        picture as saving it at that quality would.
+        """
+        require_positive(top_k=top_k)
+        cut = WHOLE
+        if five_crop or jpeg_quality is not None:
+            cut = Cut(five_crop=five_crop, jpeg_quality=jpeg_quality)
+        async with self._deadline(timeout):
+            return await self._retried(partial(self._send, await self._read(source), top_k, cut))
+
+    async def classify_views(
+        self,
+        source: Source,
+        views: Iterable[View],
+        top_k: int = 5,
+        *,
+        timeout: float | None = None,
+        jpeg_quality: int | None = None,
+    ) -> list[Predictions]:
+        """The likeliest classes of each view, in order."""
+        require_positive(top_k=top_k)
+        cut = Cut(list(views), jpeg_quality=jpeg_quality)
+        if not cut.views:
+            return []
+        async with self._deadline(timeout):
+            send = partial(self._transport.classify_views, await self._read(source), top_k)
+            return [each for part in await self._in_parts(send, cut) for each in part]
+
+    async def pixels(
+        self,
+        source: Source,
+        views: Iterable[View] = (),
+        *,
+        size: int | None = None,
+        five_crop: bool = False,
+        jpeg_quality: int | None = None,
+        timeout: float | None = None,
+    ) -> Pixels:
+        """What the network gets for `source`, or for each view of it."""
+        cut = Cut(list(views) or (), five_crop, jpeg_quality, size)
+        async with self._deadline(timeout):
+            send = partial(self._transport.pixels, await self._read(source))
+            tensor = np.concatenate(await self._in_parts(send, cut))
+            if info := await self.model_info():
+                return Pixels(tensor, info)
+        raise BadRequest("the server does not say how it normalizes; build its repository again")
 
     async def classify_many(
         self,
@@ -104,22 +170,68 @@ class AsyncClient:
             for task in window:
                 task.cancel()
 
-    async def _send_with_retries(self, data: bytes, top_k: int) -> list[Prediction]:
-        for attempt in range(self._retries):
-            try:
-                return await self._send(data, top_k)
-            except (Overloaded, Unavailable):
-                await _pause(attempt)
-        return await self._send(data, top_k)
+    @asynccontextmanager
+    async def _deadline(self, timeout: float | None) -> AsyncIterator[None]:
+        timeout = self._timeout if timeout is None else timeout
+        require_positive(timeout=timeout)
+        try:
+            async with asyncio.timeout(timeout):
+                yield
+        except TimeoutError:
+            raise Timeout(f"no answer within {timeout:g} s") from None
 
-    async def _send(self, data: bytes, top_k: int) -> list[Prediction]:
+    async def _read(self, source: Source) -> bytes:
+        if isinstance(source, bytes):
+            return sources.read(source, self._max_bytes)
+        return await asyncio.to_thread(sources.read, source, self._max_bytes)
+
+    async def _retried(self, send: Callable[[], Awaitable[T]]) -> T:
+        attempt = 0
+        while True:
+            try:
+                return await send()
+            except BatchFailed:
+                # Views go through the decoder one picture at a time.
+                raise _undecodable() from None
+            except (Overloaded, Unavailable):
+                if attempt == self._retries:
+                    raise
+            await _pause(attempt)
+            attempt += 1
+
+    async def _in_parts(self, send: Callable[[Cut], Awaitable[T]], cut: Cut) -> list[T]:
+        """As many requests as the server's limit on views calls for."""
+        info = await self.model_info() if len(cut.views) > 1 else None
+        most = info.max_views if info else max(1, len(cut.views))
+        if cut.size and cut.size > 512:
+            most = max(1, most * 512**2 // cut.size**2)
+        parts = []
+        for first in range(0, max(1, len(cut.views)), most):
+            try:
+                part = replace(cut, views=cut.views[first : first + most])
+                parts.append(await self._retried(partial(send, part)))
+            except BadRequest as error:
+                if named := _VIEW_NUMBER.match(error.message):
+                    rest = error.message[named.end() :]
+                    raise BadRequest(f"view {first + int(named[1])}{rest}") from None
+                raise
+        return parts
+
+    async def _send(self, data: bytes, top_k: int, cut: Cut) -> Predictions:
+        if cut is not WHOLE:
+            return await self._transport.classify(data, top_k, cut)
         try:
             async with self._turns.together():
                 return await self._transport.classify(data, top_k)
         except BatchFailed:
-            pass
-        # NVIDIA's DALI backend fails a whole batch for one file. Sent apart from this client's
-        # other requests, a bystander succeeds and the culprit fails again.
+            return await self._after_a_failed_batch(data, top_k)
+
+    async def _after_a_failed_batch(self, data: bytes, top_k: int) -> Predictions:
+        """NVIDIA's DALI backend fails a whole batch for one file: this one, or a neighbour."""
+        # The views' pipeline never batches, so only the culprit fails there, and harms nobody.
+        unbatched = None
+        if await self._transport.model_info():
+            unbatched = (await self._transport.classify_views(data, top_k, WHOLE))[0]
         for attempt in range(_TRIES_ALONE):
             if attempt:
                 await _pause(attempt - 1)
@@ -128,7 +240,13 @@ class AsyncClient:
                     return await self._transport.classify(data, top_k)
             except BatchFailed:
                 pass
-        raise DamagedImage("the decoder could not read the image")
+        if unbatched is None:
+            raise _undecodable()
+        return unbatched
+
+
+def _undecodable() -> DamagedImage:
+    return DamagedImage("the decoder could not read the image")
 
 
 async def result_of(

@@ -19,8 +19,9 @@ from .async_client import (
 )
 from .contract import DEFAULT_URL
 from .errors import Unavailable
-from .results import Prediction, Result
+from .results import ModelInfo, Pixels, Predictions, Result
 from .sources import Source, each
+from .views import View
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ T = TypeVar("T")
 class Client:
     """Classifies images; one instance can be shared between threads.
 
-    The arguments are those of `AsyncClient`.
+    The arguments and the methods are those of `AsyncClient`.
     """
 
     def __init__(
@@ -38,8 +39,11 @@ class Client:
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
         max_bytes: int = MAX_BYTES,
+        api_key: str | None = None,
     ) -> None:
-        self._client = AsyncClient(url, timeout=timeout, retries=retries, max_bytes=max_bytes)
+        self._client = AsyncClient(
+            url, timeout=timeout, retries=retries, max_bytes=max_bytes, api_key=api_key
+        )
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._closed = False
@@ -70,11 +74,64 @@ class Client:
         """Whether the server answers and has the model loaded."""
         return _wait(self._start(self._client.is_ready(timeout=timeout)))
 
+    def model_info(self) -> ModelInfo | None:
+        """The model and the server's limits."""
+        return _wait(self._start(self._client.model_info()))
+
+    def labels(self) -> list[str]:
+        """The name of every class, by index."""
+        return _wait(self._start(self._client.labels()))
+
     def classify(
-        self, source: Source, top_k: int = 5, *, timeout: float | None = None
-    ) -> list[Prediction]:
+        self,
+        source: Source,
+        top_k: int = 5,
+        *,
+        timeout: float | None = None,
+        five_crop: bool = False,
+        jpeg_quality: int | None = None,
+    ) -> Predictions:
         """The `top_k` likeliest classes, best first. Raises a `LabelportError` otherwise."""
-        return _wait(self._start(self._client.classify(source, top_k, timeout=timeout)))
+        work = self._client.classify(
+            source, top_k, timeout=timeout, five_crop=five_crop, jpeg_quality=jpeg_quality
+        )
+        return _wait(self._start(work))
+
+    def classify_views(
+        self,
+        source: Source,
+        views: Iterable[View],
+        top_k: int = 5,
+        *,
+        timeout: float | None = None,
+        jpeg_quality: int | None = None,
+    ) -> list[Predictions]:
+        """The likeliest classes of each view, in order."""
+        work = self._client.classify_views(
+            source, list(views), top_k, timeout=timeout, jpeg_quality=jpeg_quality
+        )
+        return _wait(self._start(work))
+
+    def pixels(
+        self,
+        source: Source,
+        views: Iterable[View] = (),
+        *,
+        size: int | None = None,
+        five_crop: bool = False,
+        jpeg_quality: int | None = None,
+        timeout: float | None = None,
+    ) -> Pixels:
+        """What the network gets for `source`, or for each view of it."""
+        work = self._client.pixels(
+            source,
+            list(views),
+            size=size,
+            five_crop=five_crop,
+            jpeg_quality=jpeg_quality,
+            timeout=timeout,
+        )
+        return _wait(self._start(work))
 
     def classify_many(
         self,

@@ -4,8 +4,24 @@ MODEL = "classify"
 INPUT = "IMAGE"
 OUTPUT = "PROBABILITIES"
 
+VIEWS_MODEL = "classify_views"
+CUT_MODEL = "cut_views"
+PREVIEW_MODEL = "preview"
+PIXELS = "PIXELS"
+# The parameter of those models' configs that holds a `ModelInfo`, as JSON.
+INFO_PARAMETER = "LABELPORT"
+
 HOST = "127.0.0.1"
 HTTP_PORT = 8000
 GRPC_PORT = 8001
 METRICS_PORT = 8002
+GATEWAY_PORT = 8080
 DEFAULT_URL = f"http://{HOST}:{HTTP_PORT}"
+
+# The gateway answers here with no key, and names itself. Triton does not.
+LIVE_ROUTE = "/v1/live"
+SERVICE = "labelport"
+VERSION_HEADER = "X-Model-Version"
+
+# A BMP of one white pixel: the cheapest thing to classify.
+PROBE_IMAGE = bytes.fromhex("424d1e000000000000001a0000000c0000000100010001001800ffffff00")

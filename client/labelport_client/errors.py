@@ -16,6 +16,9 @@ class LabelportError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    def as_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message}
+
 
 class NotAnImage(LabelportError):
     """The bytes are not in an image format that the server reads."""
@@ -53,6 +56,12 @@ class Overloaded(LabelportError):
     code, status = "overloaded", 503
 
 
+class RateLimited(Overloaded):
+    """The API key has used up its rate at the gateway."""
+
+    code, status = "rate_limited", 429
+
+
 class Unavailable(LabelportError):
     """The server cannot be reached, or is starting, stopping or mending itself."""
 
@@ -67,4 +76,4 @@ class Timeout(LabelportError):
 
 BY_CODE: dict[str, type[LabelportError]] = {
     kind.code: kind for kind in LabelportError.__subclasses__()
-}
+} | {RateLimited.code: RateLimited}

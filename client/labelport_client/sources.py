@@ -17,11 +17,11 @@ def read(source: Source, max_bytes: int) -> bytes:
     """The whole of `source`. Reading stops as soon as it is known to be past `max_bytes`."""
     try:
         if isinstance(source, bytes | bytearray | memoryview):
-            _check_size(memoryview(source).nbytes, max_bytes)
+            check_size(memoryview(source).nbytes, max_bytes)
             return bytes(source)
         if isinstance(source, str | os.PathLike):
             with Path(source).open("rb") as file:
-                _check_size(os.fstat(file.fileno()).st_size, max_bytes)
+                check_size(os.fstat(file.fileno()).st_size, max_bytes)
                 return _read_file(file, max_bytes)
         if hasattr(source, "read"):
             return _read_file(source, max_bytes)
@@ -37,12 +37,12 @@ def _read_file(file: BinaryIO, max_bytes: int) -> bytes:
         if not isinstance(chunk, bytes):
             raise BadRequest("the file is open in text mode; open it with 'rb'")
         size += len(chunk)
-        _check_size(size, max_bytes)
+        check_size(size, max_bytes)
         chunks.append(chunk)
     return b"".join(chunks)
 
 
-def _check_size(size: int, max_bytes: int) -> None:
+def check_size(size: int, max_bytes: int) -> None:
     if size > max_bytes:
         raise TooLarge(f"the file is past the client's limit of {max_bytes:,} bytes")
 

@@ -24,3 +24,16 @@ class Interpolation(StrEnum):
     BICUBIC = "bicubic"
     BILINEAR = "bilinear"
     LANCZOS = "lanczos"
+
+
+class Shape(StrEnum):
+    STEADY = "steady"
+    RAMP = "ramp"
+    SPIKE = "spike"
+    SOAK = "soak"
+
+
+class LabelKind(StrEnum):
+    AUTO = "auto"
+    INDEX = "index"
+    NAME = "name"

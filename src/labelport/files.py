@@ -65,14 +65,21 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             # A broken link counts, and a pipe does not: reading it would never end.
             if entry.is_file() or not path.exists():
                 yield path
-        elif entry.is_file() and _begins_as_an_image(path):
+        elif entry.is_file() and begins_as_an_image(path):
             yield path
 
 
-def _begins_as_an_image(path: Path) -> bool:
+def begins_as_an_image(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            sniff.image_format(file.read(sniff.HEAD))
-    except (OSError, Refusal):
+            return is_an_image(file.read(sniff.HEAD))
+    except OSError:
+        return False
+
+
+def is_an_image(data: bytes) -> bool:
+    try:
+        sniff.image_format(data[: sniff.HEAD])
+    except Refusal:
         return False
     return True

@@ -1,38 +1,63 @@
 """The ways to reach a server. Other libraries' errors are translated here and nowhere else."""
 
-from typing import Protocol
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Protocol
+from urllib.parse import SplitResult, urlsplit
 
 from ..contract import GRPC_PORT
 from ..errors import BadRequest
-from ..results import Prediction
+from ..results import ModelInfo, Predictions
+from ..views import WHOLE, Cut
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class Transport(Protocol):
-    async def classify(self, data: bytes, top_k: int) -> list[Prediction]: ...
+    async def classify(self, data: bytes, top_k: int, cut: Cut = WHOLE) -> Predictions: ...
+
+    async def classify_views(self, data: bytes, top_k: int, cut: Cut) -> list[Predictions]: ...
+
+    async def pixels(self, data: bytes, cut: Cut) -> "NDArray[np.float32]": ...
+
+    async def model_info(self) -> ModelInfo | None: ...
 
     async def is_ready(self, timeout: float) -> bool: ...
 
     async def close(self) -> None: ...
 
 
-def for_url(url: str) -> Transport:
-    """The transport for `url`; it connects on first use. No scheme means HTTP."""
+def split_url(url: str) -> SplitResult:
+    """No scheme means HTTP, and gRPC's port may be left out."""
     advice = f"{url!r} is not a server address; use http://host:8000 or grpc://host:8001"
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         port = parts.port
     except ValueError:
         raise BadRequest(advice) from None
-    if not parts.hostname:
+    if not parts.hostname or parts.scheme not in ("http", "https", "grpc"):
         raise BadRequest(advice)
-    # Each protocol's libraries take a noticeable time to import.
-    if parts.scheme in ("http", "https"):
-        from .http import HttpTransport
+    if parts.scheme == "grpc" and not port:
+        parts = parts._replace(netloc=f"{parts.netloc}:{GRPC_PORT}")
+    return parts._replace(path=parts.path.rstrip("/"))
 
-        return HttpTransport(parts.netloc + parts.path.rstrip("/"), tls=parts.scheme == "https")
+
+def key_header(api_key: str | None) -> dict[str, str]:
+    key = (api_key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise BadRequest("an API key is one line of ASCII text")
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def for_url(url: str, api_key: str | None = None) -> Transport:
+    """The transport for `url`; it connects on first use."""
+    parts = split_url(url)
+    # Each protocol's libraries take a noticeable time to import.
     if parts.scheme == "grpc":
         from .grpc import GrpcTransport
 
-        return GrpcTransport(parts.netloc if port else f"{parts.netloc}:{GRPC_PORT}")
-    raise BadRequest(advice)
+        return GrpcTransport(parts.netloc)
+    from .either import EitherTransport
+
+    address, tls = parts.netloc + parts.path, parts.scheme == "https"
+    return EitherTransport(address, tls=tls, headers=key_header(api_key))

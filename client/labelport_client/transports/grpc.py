@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 import tritonclient.grpc as protocol
-from tritonclient.utils import InferenceServerException
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from ..contract import MODEL
-from ..results import Prediction
-from . import triton
+from ..contract import INFO_PARAMETER, MODEL
+from .triton import Inferred, Tensors, TritonTransport, translate
 
+_ASK_TIMEOUT = 30.0
 _CHANNEL = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
@@ -25,12 +25,13 @@ _CHANNEL = [
 ]
 
 
-class GrpcTransport:
+class GrpcTransport(TritonTransport):
     def __init__(self, address: str) -> None:
+        super().__init__()
         self._address = address
         self._client: protocol.InferenceServerClient | None = None
 
-    async def classify(self, data: bytes, top_k: int) -> list[Prediction]:
+    async def infer(self, model: str, inputs: Tensors, output: str, classes: int) -> Inferred:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[tuple[Any, Any]] = loop.create_future()
 
@@ -42,17 +43,32 @@ class GrpcTransport:
             with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
                 loop.call_soon_threadsafe(settle, result, error)
 
-        call = self._connected().async_infer(
-            callback=from_grpc_thread, **triton.request(protocol, data, top_k)
-        )
+        tensors = [
+            protocol.InferInput(name, array.shape, np_to_triton_dtype(array.dtype))
+            for name, array in inputs.items()
+        ]
+        for tensor, array in zip(tensors, inputs.values(), strict=True):
+            tensor.set_data_from_numpy(array)
+        wanted = [protocol.InferRequestedOutput(output, class_count=classes)]
+        call = self._connected().async_infer(model, tensors, from_grpc_thread, outputs=wanted)
         try:
             reply, error = await outcome
         except asyncio.CancelledError:
             call.cancel()
             raise
         if error is not None:
-            raise triton.translate(error.message(), error.status(), self._address)
-        return triton.predictions(reply)
+            raise translate(error.message(), error.status(), self._address)
+        return Inferred(reply.as_numpy(output), reply.get_response().model_version)
+
+    async def description(self, model: str, version: str) -> str | None:
+        ask = self._connected().get_model_config
+        try:
+            told = await asyncio.to_thread(ask, model, version, client_timeout=_ASK_TIMEOUT)
+        except InferenceServerException as error:
+            if "unknown model" in error.message() or "restricted" in error.message():
+                return None
+            raise translate(error.message(), error.status(), self._address) from None
+        return str(told.config.parameters[INFO_PARAMETER].string_value)
 
     async def is_ready(self, timeout: float) -> bool:
         ask = self._connected().is_model_ready

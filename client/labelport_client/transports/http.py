@@ -1,52 +1,76 @@
-"""Triton's HTTP protocol."""
+"""Triton's HTTP protocol.
 
-import warnings
+The request is put together here because tritonclient's takes twice as long, and the gateway makes
+one for every image.
+"""
 
-import aiohttp
-import tritonclient.http.aio as protocol
-from tritonclient.utils import InferenceServerException
+import json
+from functools import cache
+from typing import Any
 
-from ..contract import MODEL
+import numpy as np
+from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
+
+from ..contract import INFO_PARAMETER, MODEL
 from ..errors import Unavailable
-from ..results import Prediction
-from . import triton
+from .session import Reply, Session
+from .triton import Inferred, Tensors, TritonTransport, translate
 
-# tritonclient hands aiohttp the body as bytes, which it warns about from 1 MB on.
-warnings.filterwarnings("ignore", "Sending a large body directly", ResourceWarning)
+_HEADER_LENGTH = "Inference-Header-Content-Length"
+_datatype = cache(np_to_triton_dtype)
 
 
-class HttpTransport:
-    def __init__(self, address: str, *, tls: bool) -> None:
-        self._address = address
-        self._tls = tls
-        self._client: protocol.InferenceServerClient | None = None
+class HttpTransport(TritonTransport):
+    def __init__(self, address: str, *, tls: bool, session: Session | None = None) -> None:
+        super().__init__()
+        self._session = session or Session(address, tls=tls)
 
-    async def classify(self, data: bytes, top_k: int) -> list[Prediction]:
+    async def infer(self, model: str, inputs: Tensors, output: str, classes: int) -> Inferred:
+        wanted = {"classification": classes} if classes else {"binary_data": True}
+        described = [
+            {
+                "name": name,
+                "shape": array.shape,
+                "datatype": _datatype(array.dtype),
+                "parameters": {"binary_data_size": array.nbytes},
+            }
+            for name, array in inputs.items()
+        ]
+        request = {"inputs": described, "outputs": [{"name": output, "parameters": wanted}]}
+        head = json.dumps(request).encode()
+        body = b"".join([head, *(array.data for array in inputs.values())])
+        path, headers = f"/v2/models/{model}/infer", {_HEADER_LENGTH: str(len(head))}
+        reply = await self._session.ask(path, body, headers)
+        if reply.status != 200:
+            told = reply.json()
+            message = told.get("error") if isinstance(told, dict) else reply.body.decode("latin-1")
+            raise translate(str(message), str(reply.status), self._session.address)
         try:
-            reply = await self._connected().infer(**triton.request(protocol, data, top_k))
-            return triton.predictions(reply)
-        except InferenceServerException as error:
-            raise triton.translate(error.message(), error.status(), self._address) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise Unavailable(f"no answer from {self._address}: {error}") from error
-        except (ValueError, AttributeError) as error:
-            raise Unavailable(f"{self._address} does not answer as Triton does") from error
+            return _inferred(reply)
+        except (ValueError, LookupError, TypeError) as error:
+            raise Unavailable(f"{self._session.address} does not answer as Triton does") from error
+
+    async def description(self, model: str, version: str) -> str | None:
+        at = f"/versions/{version}" if version else ""
+        reply = await self._session.ask(f"/v2/models/{model}{at}/config")
+        config = reply.json() if reply.status == 200 else None
+        if not isinstance(config, dict):
+            return None
+        return str(config.get("parameters", {}).get(INFO_PARAMETER, {}).get("string_value", ""))
 
     async def is_ready(self, timeout: float) -> bool:
-        try:
-            return bool(await self._connected().is_model_ready(MODEL))
-        except (InferenceServerException, aiohttp.ClientError, OSError):
-            return False
+        return (await self._session.ask(f"/v2/models/{MODEL}/ready")).status == 200
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
-            await client.close()
+        await self._session.close()
 
-    def _connected(self) -> protocol.InferenceServerClient:
-        # aiohttp wants its session made inside the running loop.
-        if self._client is None:
-            self._client = protocol.InferenceServerClient(
-                self._address, conn_limit=0, conn_timeout=None, ssl=self._tls, ssl_context=True
-            )
-        return self._client
+
+def _inferred(reply: Reply) -> Inferred:
+    length = int(reply.headers.get(_HEADER_LENGTH, len(reply.body)))
+    head: dict[str, Any] = json.loads(reply.body[:length])
+    output, version = head["outputs"][0], head.get("model_version", "")
+    if "data" in output:
+        values, width = output["data"], output["shape"][-1]
+        return Inferred([values[at : at + width] for at in range(0, len(values), width)], version)
+    flat = np.frombuffer(reply.body, triton_to_np_dtype(output["datatype"]), offset=length)
+    return Inferred(flat.reshape(output["shape"]), version)

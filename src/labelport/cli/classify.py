@@ -1,109 +1,132 @@
 """`labelport classify`."""
 
+import asyncio
 import json
-import sys
-import time
+import re
 from collections.abc import Iterator
-from dataclasses import asdict
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
-from labelport_client import Client, Result, async_client, contract
+from labelport_client import async_client, contract
 
+from ..datasets import Item
+from ..datasets.item import Held
 from ..errors import CannotRun
-from ..files import images_under
+from ..jobs.asking import Ask, Row, rows_in_order
+from ..jobs.formats import as_json as json_of
 from . import options as o
-from .output import plain, say
+from . import sourcing as s
+from .output import check_writable, plain, say, warn
+from .progress import progress_bar
 
-_PROGRESS_AFTER = 1.0
 _WIDEST_NAME = 60
+# Up to this many items are counted ahead, for the bar and the table's width.
+_LOOK_AHEAD = 2000
 
 
 def classify(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Image files, and folders of them.")
-    ],
+    sources: s.Sources,
     url: o.Url = contract.DEFAULT_URL,
     top_k: Annotated[int, o.flag("top-k", "Labels an image.", min=1)] = 5,
     as_json: o.Json = False,
-    concurrency: Annotated[
-        int, o.flag("concurrency", "Requests in flight.", min=1)
-    ] = async_client.CONCURRENCY,
+    concurrency: s.Concurrency = None,
     timeout: Annotated[
         float, o.flag("timeout", "Seconds an image may take, retries included.")
     ] = async_client.TIMEOUT,
     max_bytes: Annotated[
         int, o.flag("max-bytes", "The largest file to send.", min=1)
     ] = async_client.MAX_BYTES,
+    api_key: o.ApiKey = None,
+    output: Annotated[
+        Path | None, o.flag("output", "Write a .csv or .jsonl file, and resume it if it exists.")
+    ] = None,
+    shard: Annotated[
+        str, o.flag("shard", "Take every Nth image, from the Ith.", metavar="I/N")
+    ] = "0/1",
+    root: s.Root = None,
+    file_column: s.FileColumn = None,
+    encoding: s.Encoding = None,
+    view: s.Views = None,
+    box: s.Boxes = None,
+    boxes: s.Annotations = False,
+    focus: s.Focus = None,
+    sizes: s.Sizes = None,
+    angle: s.Angle = 0,
+    five_crop: s.FiveCrop = False,
 ) -> None:
-    """Classify images with a running server."""
-    files = [file for source in sources for file in _files(source)]
-    width = min(_WIDEST_NAME, max(cell_len(plain(name)) for name in [*files, "FILE"]))
-    failed = 0
-    with Client(url, timeout=timeout, max_bytes=max_bytes) as client:
-        if not client.is_ready():
-            raise CannotRun(f"no server is ready at {url}; run `labelport serve`, or check --url")
-        if not as_json:
-            print(f"{'FILE':{width}}   SCORE  LABEL")
-        results = client.classify_many(files, top_k, concurrency=concurrency)
-        for result in _with_progress(results, len(files)):
-            failed += result.error is not None
-            print(_json_line(result) if as_json else _table_rows(result, width), flush=True)
+    """Classify images, or parts of them, with a running server."""
+    flags = dict(locals())
+    index, count = _shard(shard)
+    if output and output.suffix.lower() not in (".csv", ".jsonl"):
+        raise CannotRun(f"--output: {output} must end in .csv or .jsonl")
+    check_writable(output=output)
+    ask = Ask(url, api_key, top_k, timeout, max_bytes, s.views_from(flags), five_crop)
+    items = islice(s.items_from(flags), index, None, count)
+    if output:
+        from ..jobs.bulk import Bulk, classify_into
+
+        with progress_bar("Classifying") as show:
+            job = Bulk(sources, output, f"{index}/{count}", concurrency)
+            state = classify_into(job, items, ask, warn, lambda state: show(state.rows))
+        rows, failed = state.rows, state.failed
+        told = json.dumps({"output": str(output), "images": rows, "failed": failed})
+        print(told if as_json else f"{plain(str(output))} holds {rows:,} rows.")
+    else:
+        ask.connect().close()
+        rows, failed = asyncio.run(
+            _print(items, ask, concurrency or async_client.CONCURRENCY, as_json)
+        )
     if failed:
-        say(f"{failed} of {len(files)} images failed.")
+        say(f"{failed} of {rows} images failed.")
         raise typer.Exit(1)
 
 
-def _files(source: str) -> list[str]:
-    if not Path(source).is_dir():
-        return [source]
-    if found := [str(path) for path in images_under(Path(source))]:
-        return found
-    raise CannotRun(f"there are no images in {source}")
+def _shard(text: str) -> tuple[int, int]:
+    if (found := re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())) and int(found[1]) < int(
+        found[2]
+    ):
+        return int(found[1]), int(found[2])
+    raise CannotRun(f"--shard is I/N with I from 0 to N-1, such as 0/4, and not {text!r}")
 
 
-def _with_progress(results: Iterator[Result], total: int) -> Iterator[Result]:
-    console = Console(stderr=True, soft_wrap=True)
-    progress = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        # Rich would otherwise send piped results to the terminal, along with the bar.
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
+async def _print(
+    items: Iterator[Item], ask: Ask, concurrency: int, as_json: bool
+) -> tuple[int, int]:
+    ahead: list[Item] = []
+    held = 0
+    # Some formats carry their images with them.
+    while len(ahead) < _LOOK_AHEAD and held < 64 << 20 and (item := next(items, None)):
+        ahead.append(item)
+        held += len(item.content.data) if isinstance(item.content, Held) else 0
+    more = list(islice(items, 1))
+    width = min(
+        _WIDEST_NAME,
+        max(cell_len(plain(name)) for name in ["FILE", *(each.name for each in ahead)]),
     )
-    task = progress.add_task("Classifying", total=total)
-    show_at = time.monotonic() + _PROGRESS_AFTER
-    try:
-        for result in results:
-            yield result
-            progress.advance(task)
-            if time.monotonic() > show_at:
-                progress.start()
-    finally:
-        if progress.live.is_started:
-            progress.stop()
+    if not as_json:
+        print(f"{'FILE':{width}}   SCORE  LABEL")
+    done = count = failed = 0
+    with progress_bar("Classifying", None if more else len(ahead)) as show:
+        async for rows in rows_in_order(chain(ahead, more, items), ask, concurrency):
+            for row in rows:
+                print(json.dumps(json_of(row)) if as_json else _table_rows(row, width), flush=True)
+                count, failed = count + 1, failed + (row.error is not None)
+            show(done := done + 1)
+    return count, failed
 
 
-def _json_line(result: Result) -> str:
-    if result.error:
-        error = {"code": result.error.code, "message": result.error.message}
-        return json.dumps({"file": result.source, "error": error})
-    predictions = [asdict(prediction) for prediction in result.predictions]
-    return json.dumps({"file": result.source, "predictions": predictions})
-
-
-def _table_rows(result: Result, width: int) -> str:
-    name = plain(str(result.source))
-    cells = [f"{each.score:6.1%}  {plain(each.label)}" for each in result.predictions]
-    if result.error:
-        cells = [f" error  {plain(str(result.error))}"]
+def _table_rows(row: Row, width: int) -> str:
+    name = plain(row.name)
+    cells = [f"{each.score:6.1%}  {plain(each.label)}" for each in row.predictions or ()]
+    if row.error:
+        cells = [f" error  {plain(str(row.error))}"]
+    if view := row.view:
+        turn = f", turned {view.angle:g}" if view.angle else ""
+        cells.insert(0, f"[{view.width:g}x{view.height:g} at {view.x:g},{view.y:g}{turn}]")
     if cell_len(name) > width:
         return "\n".join([name, *(f"{'':{width}}  {cell}" for cell in cells)])
     names = [set_cell_size(name, width)] + [" " * width] * (len(cells) - 1)

@@ -14,12 +14,17 @@ from ..errors import CannotRun
 from .build import build
 from .classify import classify
 from .doctor import doctor
+from .evaluate import evaluate
+from .gateway import gateway
+from .load import load
 from .output import plain, say
+from .preview import preview
 from .serve import serve
+from .update import rollback, update
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, classify, build, doctor):
-    app.command()(command)
+for command in (serve, classify, evaluate, preview, load, build, update, rollback, gateway, doctor):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,6 +53,12 @@ def build_main() -> None:
     _run(alone)
 
 
+def _extra() -> str:
+    if sys.argv[1:2] == ["load"]:
+        return "load"
+    return "data" if sys.argv[1:2] in (["classify"], ["eval"], ["preview"]) else "server"
+
+
 def _run(program: Callable[[], object]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label or a file's name can hold letters that the terminal's encoding lacks.
@@ -57,7 +68,7 @@ def _run(program: Callable[[], object]) -> None:
     except (CannotRun, LabelportError) as error:
         reason = error.message if isinstance(error, LabelportError) else str(error)
     except ModuleNotFoundError as error:
-        reason = f"{error.name} is not installed; install labelport with its server extra"
+        reason = f"{error.name} is not installed; install labelport with its {_extra()} extra"
     except (ImportError, OSError) as error:
         reason = str(error)
     else:

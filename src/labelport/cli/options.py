@@ -15,7 +15,8 @@ def flag(name: str, help: str, panel: str | None = None, **settings: Any) -> Any
     return typer.Option(f"--{name}", help=help, envvar=variable, rich_help_panel=panel, **settings)
 
 
-Url = Annotated[str, flag("url", "The server: http://host:8000 or grpc://host:8001.")]
+Url = Annotated[str, flag("url", "The gateway, or Triton: http://host:8000, grpc://host:8001.")]
+ApiKey = Annotated[str | None, flag("api-key", "The gateway's key. Prefer the variable.")]
 Json = Annotated[bool, flag("json", "Print only JSON on standard output.")]
 
 Repository = Annotated[Path, flag("repository", "The model repository's folder.")]

@@ -1,7 +1,11 @@
-"""Write to the terminal. Standard output is for results, and everything else goes to stderr."""
+"""Write results. Standard output is for them alone, and everything else goes to stderr."""
 
+import os
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+from ..errors import CannotRun
 
 
 def say(message: str) -> None:
@@ -10,6 +14,33 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
+def warn(message: str) -> None:
+    """For a message that may hold a file's name."""
+    say(plain(message))
+
+
 def plain(text: str) -> str:
     """`text` on one line, with anything that a terminal would act on spelled out."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def check_writable(**paths: Path | None) -> None:
+    """Before long work, not after it. The keywords are the flags' names."""
+    for name, path in paths.items():
+        if path and path.is_dir():
+            raise CannotRun(f"--{name}: {path} is a folder; name a file")
+        if path and not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise CannotRun(f"--{name}: cannot write {path}; its folder must exist and be writable")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """An earlier file stays until the new one is complete."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+        return
+    draft = path.resolve().with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path.resolve())
+    finally:
+        draft.unlink(missing_ok=True)

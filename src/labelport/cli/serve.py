@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +15,7 @@ from ..errors import CannotRun
 from ..machine.gpus import find_gpus
 from ..server import checks
 from ..server.addresses import Addresses, ipv4_of
+from . import fronting as g
 from . import options as o
 from .output import say
 
@@ -66,12 +68,32 @@ def serve(
     max_images: o.MaxImages = None,
     max_queue: o.MaxQueue = None,
     queue_timeout: o.QueueTimeout = None,
+    no_gateway: Annotated[
+        bool, o.flag("no-gateway", "Serve Triton's ports alone.", "Gateway")
+    ] = False,
+    host: g.Host = contract.HOST,
+    port: g.Port = None,
+    api_key: g.ApiKey = None,
+    api_keys_file: g.KeysFile = None,
+    allow_anonymous: g.Anonymous = False,
+    tls_cert: g.TlsCert = None,
+    tls_key: g.TlsKey = None,
+    workers: g.WorkerCount = None,
+    max_in_flight: g.MaxInFlight = g.DEFAULTS.max_in_flight,
+    upload_timeout: g.UploadTimeout = g.DEFAULTS.upload_timeout,
+    drain_seconds: g.Drain = g.DEFAULTS.drain_seconds,
+    public_metrics: g.PublicMetrics = False,
+    access_log: g.AccessLog = True,
 ) -> None:
-    """Serve the repository with Triton, building it first if the flags ask for something else."""
+    """Serve the repository with Triton and the gateway, building it first if the flags differ."""
     flags = dict(locals())
     checks.require(checks.server_checks())
     addresses = Addresses(ipv4_of(triton_host), http_port, grpc_port, metrics_port)
     addresses.check_free()
+    if port in (http_port, grpc_port, metrics_port):
+        raise CannotRun("--port must differ from Triton's three ports")
+    if port is None and contract.GATEWAY_PORT in (http_port, grpc_port, metrics_port):
+        flags["port"] = Addresses.any_free().http_port
     if not addresses.is_loopback:
         say(_EXPOSED.format(host=addresses.host))
 
@@ -79,10 +101,23 @@ def serve(
     from ..server.supervisor import Supervisor
 
     repository = repository.resolve()
-    deployment = deployment_for(repository, _prepare(repository, flags), layout)
-    say("Starting Triton and warming it up.")
     supervisor = Supervisor(addresses, say, verbose=verbose)
-    supervisor.run(deployment, ready=lambda: print(_banner(deployment, addresses), flush=True))
+    front = None if no_gateway else g.workers_for(flags, addresses.http_url, addresses.metrics_url)
+
+    def ready() -> None:
+        if front:
+            front.wait_until_up()
+        print(_banner(deployment, addresses, front.url if front else None), flush=True)
+
+    def stopping() -> None:
+        if front:
+            front.stop(supervisor.is_hurried)
+
+    # The gateway starts first, so that it is live, and not ready, through a long build.
+    with front or nullcontext():
+        deployment = deployment_for(repository, _prepare(repository, flags), layout)
+        say("Starting Triton and warming it up.")
+        supervisor.run(deployment, ready, stopping)
 
 
 def _prepare(repository: Path, flags: dict[str, Any]) -> "Spec":
@@ -112,15 +147,17 @@ def _prepare(repository: Path, flags: dict[str, Any]) -> "Spec":
     return built.spec.model_copy(update={"limits": limits})
 
 
-def _banner(deployment: "Deployment", addresses: Addresses) -> str:
+def _banner(deployment: "Deployment", addresses: Addresses, gateway: str | None) -> str:
     from .building import describe
 
     spec = deployment.spec
     gpus = ", ".join(gpu.name for gpu in find_gpus().usable)
     layout = Layout.FUSED if deployment.fused else Layout.ENSEMBLE
     url = "" if addresses.http_url == contract.DEFAULT_URL else f" --url {addresses.http_url}"
+    rest = f"  Gateway  {gateway}  (a web page; the REST routes are at /docs)\n" if gateway else ""
     return (
         f"Ready: {describe(spec)} on the {f'GPU ({gpus})' if spec.on_gpu else 'CPU'}, {layout}.\n"
+        f"{rest}"
         f"  HTTP     {addresses.http_url}\n"
         f"  gRPC     {addresses.grpc_url}\n"
         f"  Metrics  {addresses.metrics_url}\n"

@@ -2,13 +2,14 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 
 def usable_cores() -> int:
     """The affinity mask, capped by the tightest CPU quota of this process's cgroups."""
-    allowed = len(os.sched_getaffinity(0))
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     quota = cgroup_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
     return allowed if quota is None else max(1, min(allowed, math.ceil(quota)))
 

@@ -5,12 +5,15 @@ from pathlib import Path
 from ..runtime import names
 from ..spec import Limits, Recipe, Spec
 from . import configs
+from .cut_pipeline import serialize_cut_pipeline
 from .folders import write_configs, write_python_model
+from .identity import model_info
 from .manifest import Manifest
 from .model import load_model
 from .pipeline import serialize_pipeline
 from .sample import warm_up_sample
 from .swap import replacing
+from .tuning import for_native_backends
 
 
 def build(recipe: Recipe, limits: Limits, repository: Path) -> Manifest:
@@ -26,19 +29,23 @@ def build(recipe: Recipe, limits: Limits, repository: Path) -> Manifest:
             graph, agreement = quantize(graph, spec, Path(recipe.calibration))
             weights = spec.weights.model_copy(update={"int8_agreement": agreement})
             spec = spec.model_copy(update={"weights": weights})
+        labels = "".join(f"{label}\n" for label in model.labels).encode(errors="replace")
         files = {
             configs.PIPELINE: serialize_pipeline(spec),
+            configs.CUT_PIPELINE: serialize_cut_pipeline(spec),
             configs.NETWORK: graph.SerializeToString(),
             configs.SAMPLE: warm_up_sample(),
-            configs.LABELS: "".join(f"{label}\n" for label in model.labels).encode(
-                errors="replace"
-            ),
+            configs.LABELS: labels,
+            configs.VIEW_LABELS: labels,
         }
-        write_configs(draft, configs.native_ensemble(spec))
-        write_python_model(draft / names.ADMIT / "1", "admit_model")
         for path, content in files.items():
-            (draft / path).parent.mkdir(exist_ok=True)
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).write_bytes(content)
+        models = configs.native_ensemble(spec)
+        configs.describe(models, model_info(spec, draft, for_native_backends(spec.on_gpu)))
+        write_configs(draft, models)
+        write_python_model(draft / names.ADMIT / "1", "admit_model")
+        write_python_model(draft / names.ADMIT_VIEWS / "1", "admit_views_model")
         manifest = Manifest.of(spec, draft, list(files))
         manifest.write(draft)
     return manifest

@@ -1,26 +1,31 @@
 """Render every `config.pbtxt` from a spec."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as triton
 
+from labelport_client import ModelInfo, contract
+
 from ..runtime import names
 from ..runtime.settings import AdmitSettings, DecodeSettings, NetworkSettings
 from ..spec import MOST_IMAGES, Spec
+from . import config_parts as parts
+from .config_parts import Config, tell
 from .graph import GPU_BATCH_MULTIPLE
 from .sample import SAMPLE_BYTES
 from .tuning import Tuning, for_native_backends
+from .view_configs import preview_ensemble, view_ensembles, view_steps
 
+CUT_PIPELINE = Path(names.CUT, "1", names.PIPELINE_FILE)
 PIPELINE = Path(names.PREPROCESS, "1", names.PIPELINE_FILE)
 NETWORK = Path(names.NETWORK, "1", names.NETWORK_FILE)
 SAMPLE = Path(names.PREPROCESS, "warmup", names.SAMPLE_FILE)
 LABELS = Path(names.CLASSIFY, names.LABELS_FILE)
-
-Config = Any
+VIEW_LABELS = Path(names.CLASSIFY_VIEWS, names.LABELS_FILE)
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,19 @@ def text(config: Config) -> str:
     return text_format.MessageToString(config, use_short_repeated_primitives=True)
 
 
+def describe(models: list[Config], info: ModelInfo) -> None:
+    """Callers read this from the config of whichever model has answered them."""
+    for config in models:
+        if config.name in names.PUBLIC_MODELS:
+            config.parameters[contract.INFO_PARAMETER].string_value = json.dumps(asdict(info))
+
+
 def native_ensemble(spec: Spec) -> list[Config]:
     """The configs that a repository stores, for NVIDIA's backends."""
     tuning = for_native_backends(spec.on_gpu)
     largest = max(tuning.batch, spec.limits.max_images)
     admit, preprocess, network = steps = _steps(spec, tuning, largest)
-    _tell(admit, admit_settings(spec, tuning, ledger=""))
+    tell(admit, admit_settings(spec, tuning, ledger=""))
     preprocess.parameters["num_threads"].string_value = str(tuning.decode_threads)
     # The hardware decoder sizes itself by its first batch. With no GPU driver, NVIDIA's DALI
     # backend fails on any batch of several requests.
@@ -60,22 +72,27 @@ def native_ensemble(spec: Spec) -> list[Config]:
         network.parameters["cudnn_conv_algo_search"].string_value = "1"
     for size in sizes:
         _warm_up(network, min(size, largest), dims=network.input[0].dims, zero_data=True)
-    return [*steps, _ensemble(spec, steps)]
+    admit_views, cut = viewing = view_steps(spec)
+    tell(admit_views, admit_settings(spec, tuning, ledger=""))
+    cut.parameters["num_threads"].string_value = str(tuning.decode_threads)
+    cut.parameters["split_along_outer_axis"].string_value = names.PIXELS
+    return [
+        *steps,
+        _ensemble(spec, steps),
+        preview_ensemble(spec, admit, preprocess),
+        *viewing,
+        *view_ensembles(spec, viewing, network),
+    ]
 
 
 def local_ensemble(spec: Spec, local: Local) -> list[Config]:
-    """The same ensemble for our Python-based backends, which pass a ticket along."""
-    admit, preprocess, network = steps = _steps(spec, local.tuning, MOST_IMAGES)
-    _tell(admit, admit_settings(spec, local.tuning, str(local.ledger)))
-    _tell(preprocess, decode_settings(spec, local))
-    _tell(network, network_settings(spec, local))
-    ticket = {"name": names.TICKET, "data_type": triton.TYPE_UINT8, "dims": [names.TICKET_BYTES]}
-    for giver, taker in ((admit, preprocess), (preprocess, network)):
-        giver.output.add(**ticket)
-        taker.input.add(**ticket, optional=True)
+    """The same ensembles for our Python-based backends, which pass a ticket along."""
+    admit, preprocess, network = steps = _local_steps(spec, local, lazy=False)
+    parts.pass_ticket(preprocess, network)
     if spec.on_gpu:
         network.parameters["FORCE_CPU_ONLY_INPUT_TENSORS"].string_value = "no"
-    return [*steps, _ensemble(spec, steps)]
+    preview = preview_ensemble(spec, admit, preprocess)
+    return [*steps, _ensemble(spec, steps), preview, *_local_views(spec, local, network)]
 
 
 def local_fused(spec: Spec, local: Local) -> list[Config]:
@@ -84,27 +101,35 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
         name=names.CLASSIFY,
         backend="python",
         max_batch_size=MOST_IMAGES,
-        input=[_files(names.IMAGE)],
-        output=[_probabilities(spec) | {"label_filename": names.LABELS_FILE}],
+        input=[parts.files(names.IMAGE)],
+        output=[parts.labelled(spec)],
         dynamic_batching={},
-        instance_group=[_instances(local.tuning.admit_instances, on_gpu=False)],
+        instance_group=parts.instances(local.tuning.admit_instances, on_gpu=False),
     )
-    _tell(front, admit_settings(spec, local.tuning, str(local.ledger)))
+    tell(front, admit_settings(spec, local.tuning, str(local.ledger)))
     if local.tuning.front_batch:
         # Python cannot refuse a GPU's excess as fast as it comes, so Triton's queue does.
         front.dynamic_batching.preferred_batch_size.append(local.tuning.front_batch)
         _bound_queue(front, spec, local.tuning)
+    # With no shape fixed, an update to another model leaves this config, and the engine, alone.
     fused = triton.ModelConfig(
         name=names.FUSED,
         backend="python",
         max_batch_size=MOST_IMAGES,
-        input=[_files(names.ENCODED)],
-        output=[_probabilities(spec)],
-        instance_group=[_instances(1, spec.on_gpu)],
+        input=[
+            parts.files(names.ENCODED) | {"optional": True},
+            parts.pixels(spec, -1) | {"optional": True},
+            parts.tensor(names.TICKET, "UINT8", names.TICKET_BYTES, optional=True),
+        ],
+        output=[parts.tensor(names.PROBABILITIES, "FP32", -1)],
+        instance_group=parts.instances(1, spec.on_gpu),
     )
-    _tell(fused, decode_settings(spec, local))
-    _tell(fused, network_settings(spec, local))
-    return [front, fused]
+    tell(fused, decode_settings(spec, local))
+    tell(fused, network_settings(spec, local))
+    least = replace(local, tuning=replace(local.tuning, admit_instances=1, decode_instances=1))
+    admit, preprocess, _ = _local_steps(spec, least, lazy=True)
+    previewing = [admit, preprocess, preview_ensemble(spec, admit, preprocess)]
+    return [front, fused, *previewing, *_local_views(spec, local, fused)]
 
 
 def admit_settings(spec: Spec, tuning: Tuning, ledger: str) -> AdmitSettings:
@@ -142,79 +167,60 @@ def network_settings(spec: Spec, local: Local) -> NetworkSettings:
 
 
 def _steps(spec: Spec, tuning: Tuning, largest: int) -> list[Config]:
-    side = spec.preprocessing.size
-    pixel_type = triton.TYPE_FP16 if spec.on_gpu else triton.TYPE_FP32
-    pixels = {"name": names.PIXELS, "data_type": pixel_type, "dims": [3, side, side]}
     batching = {"preferred_batch_size": [tuning.batch]}
     admit = triton.ModelConfig(
         name=names.ADMIT,
         backend="python",
         max_batch_size=largest,
-        input=[_files(names.IMAGE)],
-        output=[
-            {"name": names.ENCODED, "data_type": triton.TYPE_UINT8, "dims": [-1]},
-            {"name": names.AREA, "data_type": triton.TYPE_INT64, "dims": [1]},
-        ],
+        input=[parts.files(names.IMAGE)],
+        output=[parts.tensor(names.ENCODED, "UINT8", -1), parts.tensor(names.AREA, "INT64", 1)],
         dynamic_batching={},
-        instance_group=[_instances(tuning.admit_instances, on_gpu=False)],
+        instance_group=parts.instances(tuning.admit_instances, on_gpu=False),
     )
     preprocess = triton.ModelConfig(
         name=names.PREPROCESS,
         backend="dali",
         max_batch_size=largest,
-        input=[_files(names.ENCODED)],
-        output=[pixels],
+        input=[parts.files(names.ENCODED)],
+        output=[parts.pixels(spec)],
         dynamic_batching=batching,
-        instance_group=[_instances(tuning.decode_instances, spec.on_gpu)],
+        instance_group=parts.instances(tuning.decode_instances, spec.on_gpu),
     )
     network = triton.ModelConfig(
         name=names.NETWORK,
         backend="onnxruntime",
         max_batch_size=largest,
-        input=[pixels],
-        output=[_probabilities(spec)],
+        input=[parts.pixels(spec)],
+        output=[parts.probabilities(spec)],
         dynamic_batching=batching,
-        instance_group=[_instances(tuning.network_instances, spec.on_gpu)],
+        instance_group=parts.instances(tuning.network_instances, spec.on_gpu),
     )
     return [admit, preprocess, network]
 
 
+def _local_steps(spec: Spec, local: Local, *, lazy: bool) -> list[Config]:
+    admit, preprocess, network = steps = _steps(spec, local.tuning, MOST_IMAGES)
+    tell(admit, admit_settings(spec, local.tuning, str(local.ledger)))
+    tell(preprocess, replace(decode_settings(spec, local), lazy=lazy))
+    tell(network, network_settings(spec, local))
+    parts.pass_ticket(admit, preprocess)
+    preprocess.output.append(admit.output[-1])
+    return steps
+
+
+def _local_views(spec: Spec, local: Local, network: Config) -> list[Config]:
+    admit, cut = steps = view_steps(spec)
+    tell(admit, admit_settings(spec, local.tuning, str(local.ledger)))
+    pipeline = str(local.files / CUT_PIPELINE)
+    tell(cut, replace(decode_settings(spec, local), pipeline=pipeline, batch=1, lazy=True))
+    parts.pass_ticket(admit, cut)
+    cut.output.append(admit.output[-1])
+    return [*steps, *view_ensembles(spec, steps, network)]
+
+
 def _ensemble(spec: Spec, steps: list[Config]) -> Config:
-    config = triton.ModelConfig(
-        name=names.CLASSIFY,
-        platform="ensemble",
-        max_batch_size=steps[0].max_batch_size,
-        input=[{"name": names.IMAGE, "data_type": triton.TYPE_UINT8, "dims": [-1]}],
-        output=[_probabilities(spec) | {"label_filename": names.LABELS_FILE}],
-    )
-    wires = {names.IMAGE: names.IMAGE}
-    for step in steps:
-        inputs = {tensor.name: wires[tensor.name] for tensor in step.input}
-        prefix = "" if step is steps[-1] else f"{step.name}."
-        wires = {each.name: prefix + each.name for each in step.output if each.name != names.AREA}
-        config.ensemble_scheduling.step.add(
-            model_name=step.name, model_version=-1, input_map=inputs, output_map=wires
-        )
-    return config
-
-
-def _files(name: str) -> dict[str, Any]:
-    # Without ragged batching, files of different lengths silently run one at a time.
-    return {"name": name, "data_type": triton.TYPE_UINT8, "dims": [-1], "allow_ragged_batch": True}
-
-
-def _probabilities(spec: Spec) -> dict[str, Any]:
-    classes = spec.weights.classes
-    return {"name": names.PROBABILITIES, "data_type": triton.TYPE_FP32, "dims": [classes]}
-
-
-def _instances(count: int, on_gpu: bool) -> dict[str, Any]:
-    return {"count": count, "kind": "KIND_GPU" if on_gpu else "KIND_CPU"}
-
-
-def _tell(config: Config, settings: AdmitSettings | DecodeSettings | NetworkSettings) -> None:
-    for name, value in asdict(settings).items():
-        config.parameters[name].string_value = json.dumps(value)
+    image = parts.tensor(names.IMAGE, "UINT8", -1)
+    return parts.chain(names.CLASSIFY, steps, [image], parts.labelled(spec))
 
 
 def _bound_queue(config: Config, spec: Spec, tuning: Tuning) -> None:

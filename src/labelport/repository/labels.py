@@ -11,8 +11,17 @@ from ..errors import CannotRun
 
 def imagenet_labels() -> list[str]:
     """The first WordNet name of each ImageNet-1k class, in class order, made unique."""
+    return _imagenet_column(1)
+
+
+def imagenet_ids() -> list[str]:
+    """The WordNet id of each, in class order."""
+    return _imagenet_column(0)
+
+
+def _imagenet_column(column: int) -> list[str]:
     table = files(__package__).joinpath("imagenet1k.tsv").read_text("utf-8")
-    return [line.split("\t")[1] for line in table.splitlines()]
+    return [line.split("\t")[column] for line in table.splitlines()]
 
 
 def tidy(names: Iterable[object]) -> list[str]:

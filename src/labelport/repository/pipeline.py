@@ -10,7 +10,7 @@ from ..choices import Interpolation, JpegDecoder
 from ..runtime.names import ENCODED, PIXELS
 from ..spec import Crop, Preprocessing, Spec
 
-_FILTERS = {
+FILTERS = {
     Interpolation.BICUBIC: types.INTERP_CUBIC,
     Interpolation.BILINEAR: types.INTERP_LINEAR,
     Interpolation.LANCZOS: types.INTERP_LANCZOS3,
@@ -26,34 +26,38 @@ def serialize_pipeline(spec: Spec) -> bytes:
     # which the newer one warns about, past any filter.
     with pipeline, warnings.catch_warnings(record=True):
         encoded = fn.external_source(name=ENCODED, dtype=types.UINT8, ndim=1)
-        image = fn.experimental.decoders.image(encoded, output_type=types.RGB, **_decoder(spec))
+        decoder = decoder_arguments(spec, hardware=spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE)
+        image = fn.experimental.decoders.image(encoded, output_type=types.RGB, **decoder)
         # One resize over the crop's region equals resizing and then cropping, with less work.
         resized = fn.resize(
             image,
             size=[steps.size, steps.size],
-            interp_type=_FILTERS[steps.interpolation],
+            interp_type=FILTERS[steps.interpolation],
             antialias=True,
             roi_relative=True,
             **_region(encoded, steps),
         )
-        pixels = fn.crop_mirror_normalize(
-            resized,
-            mean=[255 * value for value in steps.mean],
-            std=[255 * value for value in steps.std],
-            dtype=types.FLOAT16 if spec.on_gpu else types.FLOAT,
-            output_layout="CHW",
-            name=PIXELS,
-        )
-        pipeline.set_outputs(pixels)
+        pipeline.set_outputs(normalized(resized, spec, "CHW"))
     return bytes(pipeline.serialize())
 
 
-def _decoder(spec: Spec) -> dict[str, Any]:
+def normalized(image: Any, spec: Spec, layout: str) -> Any:
+    return fn.crop_mirror_normalize(
+        image,
+        mean=[255 * value for value in spec.preprocessing.mean],
+        std=[255 * value for value in spec.preprocessing.std],
+        dtype=types.FLOAT16 if spec.on_gpu else types.FLOAT,
+        output_layout=layout,
+        name=PIXELS,
+    )
+
+
+def decoder_arguments(spec: Spec, *, hardware: bool) -> dict[str, Any]:
     if not spec.on_gpu:
         return {"device": "cpu"}
     return {
         "device": "mixed",
-        "hw_decoder_load": 1.0 if spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE else 0.0,
+        "hw_decoder_load": float(hardware),
         # Several pipelines would pin their threads to the same cores.
         "affine": False,
     }

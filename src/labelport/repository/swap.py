@@ -15,12 +15,18 @@ from . import configs, manifest
 from .folders import RUNTIME_PACKAGE
 
 _AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
-_MODELS = (names.CLASSIFY, names.ADMIT, names.PREPROCESS, names.NETWORK)
+_MODELS = (
+    *(names.CLASSIFY, names.ADMIT, names.PREPROCESS, names.NETWORK, names.PREVIEW),
+    *(names.CLASSIFY_VIEWS, names.CUT_VIEWS, names.ADMIT_VIEWS, names.CUT),
+)
 _CONFIGS = {Path(model, "config.pbtxt") for model in _MODELS}
 _BUILT = {
     Path(manifest.FILE),
     Path(names.ADMIT, "1", "model.py"),
+    Path(names.ADMIT_VIEWS, "1", "model.py"),
     configs.PIPELINE,
+    configs.CUT_PIPELINE,
+    configs.VIEW_LABELS,
     configs.NETWORK,
     configs.SAMPLE,
     configs.LABELS,
@@ -30,12 +36,12 @@ _BUILT = {
 @contextmanager
 def replacing(repository: Path) -> Iterator[Path]:
     """An empty folder to fill. If the block ends well, it takes the repository's place."""
-    draft = _beside(repository, "draft")
+    draft = beside(repository, "draft")
     try:
         repository.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(_beside(repository, "lock")):
+        with FileLock(beside(repository, "lock")):
             recover(repository)
-            _check_replaceable(repository)
+            check_replaceable(repository)
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
             try:
@@ -53,16 +59,30 @@ def replacing(repository: Path) -> Iterator[Path]:
 
 def recover(repository: Path) -> None:
     """Undo a swap that was cut off halfway, on a file system that needs two renames."""
-    last = _beside(repository, "last")
+    last = beside(repository, "last")
     if last.exists() and not repository.exists():
         last.rename(repository)
 
 
-def _beside(repository: Path, suffix: str) -> Path:
-    return repository.with_name(f".{repository.name}.{suffix}")
+def promote(candidate: Path, repository: Path) -> None:
+    """Put `candidate` in the repository's place, and keep what was there as the previous one."""
+    previous = beside(repository, "previous")
+    if not _exchange(candidate, repository):
+        last = beside(repository, "last")
+        shutil.rmtree(last, ignore_errors=True)
+        repository.rename(last)
+        candidate.rename(repository)
+        last.rename(candidate)
+    if candidate != previous:
+        shutil.rmtree(previous, ignore_errors=True)
+        candidate.rename(previous)
 
 
-def _check_replaceable(repository: Path) -> None:
+def beside(repository: Path, suffix: str) -> Path:
+    return repository.with_name(f".{repository.name.removeprefix('.')}.{suffix}")
+
+
+def check_replaceable(repository: Path) -> None:
     """A build deletes the old folder, so it must hold nothing that a build did not write."""
     if repository.is_file():
         raise CannotRun(f"--repository: {repository} is a file, not a folder")
@@ -92,7 +112,7 @@ def _swap(draft: Path, repository: Path) -> None:
     if not repository.exists():
         draft.rename(repository)
     elif not _exchange(draft, repository):
-        last = _beside(repository, "last")
+        last = beside(repository, "last")
         shutil.rmtree(last, ignore_errors=True)
         repository.rename(last)
         draft.rename(repository)

@@ -7,7 +7,7 @@ from .refusal import Refusal, cut_short, too_large
 from .settings import AdmitSettings
 
 # Past these a JPEG goes to Pillow, which decodes it at a fraction of its size.
-_MOST_PIXELS_PASSED = 32_000_000
+MOST_PIXELS_PASSED = 32_000_000
 _LONGEST_SIDE_PASSED = 16_383
 # Below this, DALI's edges differ from Pillow's in a large share of the enlarged picture.
 _SHORTEST_SIDE_PASSED = 64
@@ -48,7 +48,7 @@ def inspect(row: Bytes, settings: AdmitSettings) -> Picture | Conversion:
         return Conversion(bytes(data), "JPEG", settings, lacks_end=True)
     shortest = max(_SHORTEST_SIDE_PASSED, header.subsampled * settings.shortest_subsampled_side)
     fits = shortest <= min(width, height) and max(width, height) <= _LONGEST_SIDE_PASSED
-    if header.ordinary and fits and width * height <= _MOST_PIXELS_PASSED:
+    if header.ordinary and fits and width * height <= MOST_PIXELS_PASSED:
         return Picture(row[:end], width * height)
     return Conversion(bytes(data[:end]), "JPEG", settings)
 

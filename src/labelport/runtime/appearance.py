@@ -25,6 +25,12 @@ def as_shown(opened: ImageFile.ImageFile) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
+def shown_size(opened: Image.Image) -> tuple[int, int]:
+    """The width and height once it is upright, without decoding it."""
+    on_its_side = _turn(opened) in [_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
+    return (opened.height, opened.width) if on_its_side else opened.size
+
+
 def _turn(image: Image.Image) -> Image.Transpose | None:
     # Pillow's TIFF and HEIC readers turn the picture themselves, and then clear the tag.
     try:

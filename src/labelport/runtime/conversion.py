@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import pillow_heif
 from PIL import Image, ImageFile
@@ -23,6 +24,7 @@ _MOST_HEADER_READS = 50_000
 _FILLERS = (b"\x00" * 16, b"\xaa" * 16)
 
 
+@cache
 def set_up_pillow(max_pixels: int) -> None:
     pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     # Pillow refuses at twice this value, in places that come before our own check.

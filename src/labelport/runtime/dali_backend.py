@@ -1,57 +1,31 @@
-"""The Python-based `dali` backend: the `preprocess` step."""
+"""The Python-based `dali` backend, for the steps `preprocess` and `cut`.
+
+A step that `classify` does not go through loads DALI at its first request. Until then it costs
+no start-up time and no GPU memory.
+"""
 
 from typing import Any
 
-import numpy as np
-import triton_python_backend_utils as pb_utils
-from nvidia.dali import tensors
-
-from . import settings, ticket
-from .batch import Rows
-from .decoder import Decoder
-from .faults import refusal_for
-from .ledger import Ledger
-from .names import ENCODED, PIXELS, TICKET
-from .picture import Picture
-from .refusal import waited_too_long
-from .replies import or_exit, refuse
+from . import names, settings
+from .replies import or_exit
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
-        told = settings.read(settings.DecodeSettings, args)
-        self._gpu = settings.gpu_of(args)
-        self._decoder = Decoder(told, self._gpu)
-        self._ledger = Ledger.join(told.ledger)
+        self._args = args
+        self._step = None if settings.read(settings.DecodeSettings, args).lazy else self._open()
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        with or_exit(), self._ledger.working():
-            pictures: list[Picture] = []
-            jobs = []
-            for request in requests:
-                rows = pb_utils.get_input_tensor_by_name(request, ENCODED).as_numpy()
-                given = ticket.of(request)
-                stub = ticket.blank(rows) if given is None else given
-                late = ticket.place(stub).expired()
-                jobs.append((stub, None if late else len(pictures)))
-                if not late:
-                    pictures += ticket.pictures(stub, rows)
-            pixels, faults = self._decoder.decode(pictures)
-            return [self._respond(stub, start, pixels, faults) for stub, start in jobs]
+        with or_exit():
+            self._step = self._step or self._open()
+            responses: list[Any] = self._step.execute(requests)
+        return responses
 
-    def _respond(
-        self, stub: ticket.Ticket, start: int | None, pixels: Rows, faults: list[int]
-    ) -> Any:
-        refusal = waited_too_long() if start is None else refusal_for(faults[start:][: len(stub)])
-        if refusal:
-            self._ledger.leave([ticket.place(stub)])
-            return refuse(refusal)
-        image = self._tensor(pixels.part(start or 0, len(stub)))
-        return pb_utils.InferenceResponse([image, pb_utils.Tensor(TICKET, stub)])
+    def _open(self) -> Any:
+        if self._args["model_name"] == names.CUT:
+            from .cut_step import Cut
 
-    def _tensor(self, rows: Rows) -> Any:
-        if self._gpu is None:
-            return pb_utils.Tensor(PIXELS, np.asarray(rows))
-        on_gpu = tensors.TensorGPU(rows, device_id=self._gpu)
-        # The decoder has waited for these pixels, so no stream needs to.
-        return pb_utils.Tensor.from_dlpack(PIXELS, on_gpu.__dlpack__(stream=-1))
+            return Cut(self._args)
+        from .preprocess_step import Preprocess
+
+        return Preprocess(self._args)

@@ -16,6 +16,24 @@ from .settings import DecodeSettings
 from .warm_up import rehearsals
 
 
+def load_pipeline(settings: DecodeSettings, gpu: int | None) -> Pipeline:
+    return Pipeline.deserialize(
+        filename=settings.pipeline,
+        batch_size=settings.batch,
+        num_threads=settings.decode_threads,
+        device_id=gpu,
+        prefetch_queue_depth=1,
+        # The default executor stays dead after one error.
+        exec_dynamic=True,
+        exec_async=True,
+        exec_pipelined=True,
+    )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+
+
 class Decoder:
     """One pipeline, for one thread at a time."""
 
@@ -28,21 +46,11 @@ class Decoder:
             cuda.use(gpu)
             self._stream = cuda.Stream()
         self._scratch = Scratch(settings.size, gpu)
-        self._pipeline = Pipeline.deserialize(
-            filename=settings.pipeline,
-            batch_size=settings.batch,
-            num_threads=settings.decode_threads,
-            device_id=gpu,
-            prefetch_queue_depth=1,
-            # The default executor stays dead after one error.
-            exec_dynamic=True,
-            exec_async=True,
-            exec_pipelined=True,
-        )
+        self._pipeline = load_pipeline(settings, gpu)
         self._sample = Picture(np.frombuffer(Path(settings.sample).read_bytes(), np.uint8), 0)
         # The hardware decoder sizes itself by its first batch.
         first = [[self._sample] * settings.batch]
-        for batch in first if gpu is None else first + rehearsals(settings):
+        for batch in first if gpu is None or settings.lazy else first + rehearsals(settings):
             self._run(batch, self._scratch.take(len(batch)))
 
     def decode(self, pictures: list[Picture]) -> tuple[Rows, list[int]]:
@@ -79,7 +87,7 @@ class Decoder:
             self._run(batch, rows)
             return [0] * len(batch)
         except Exception as error:  # DALI raises a different class for each kind of damage.
-            no_memory = isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+            no_memory = is_out_of_memory(error)
         if len(batch) == 1:
             # If a good image fails as well, the fault is ours, and this raises.
             self._run([self._sample], rows)

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .batch import Rows
 from .decoder import Decoder
 from .faults import LATE
 from .network_thread import NetworkThread
@@ -65,6 +66,10 @@ class Engine:
         with self._lock:
             self._orders.append(order)
             self._wake_a_lane()
+
+    def run_network(self, pixels: Rows) -> Probabilities:
+        """For images that something else has preprocessed."""
+        return self._network.run(pixels)
 
     def close(self) -> None:
         with self._lock:

@@ -22,13 +22,14 @@ def frame(image: Image.Image, settings: AdmitSettings) -> Picture:
 
 
 def crop(image: Image.Image, settings: AdmitSettings) -> Image.Image:
-    left, right = _span(image.width, min(image.size), settings)
-    top, bottom = _span(image.height, min(image.size), settings)
+    left, right = span(image.width, min(image.size), settings)
+    top, bottom = span(image.height, min(image.size), settings)
     kernel = Image.Resampling[settings.interpolation.upper()]
     return image.resize((settings.size, settings.size), kernel, (left, top, right, bottom))
 
 
-def _span(side: int, shorter: int, settings: AdmitSettings) -> tuple[float, float]:
+def span(side: int, shorter: int, settings: AdmitSettings) -> tuple[float, float]:
+    """Where the crop begins and ends along one side, in the picture's own pixels."""
     resized = settings.resize if settings.squash else side * settings.resize // shorter
     offset = _offset(resized, settings)
     return offset * side / resized, (offset + settings.size) * side / resized

@@ -25,6 +25,7 @@ from .replies import answer, or_exit, refuse, send
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
         self._settings = settings.read(settings.AdmitSettings, args)
+        self._version = args["model_version"]
         self._classes = json.loads(args["model_config"])["output"][0]["dims"][0]
         self._converted: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._door = Door(self._settings, converted=self._converted.put)
@@ -88,7 +89,8 @@ class TritonPythonModel:
         """This thread's link to the engine whose turn it is. Engines load after the fronts do."""
         links: list[Link] = getattr(self._thread, "links", [])
         if not links:
-            links = [Link(each, self._classes) for each in engines_beside(self._settings.ledger)]
+            engines = engines_beside(self._settings.ledger, self._version)
+            links = [Link(each, self._classes) for each in engines]
             self._thread.links = links
         if not links:
             raise ConnectionRefusedError

@@ -24,8 +24,9 @@ _DEADLINE = struct.Struct("d")
 _SUFFIX = ".engine"
 
 
-def engines_beside(ledger: str) -> list[Path]:
-    return sorted(Path(ledger).parent.glob(f"*{_SUFFIX}"))
+def engines_beside(ledger: str, version: str = "") -> list[Path]:
+    """An engine's name is its model's version, a dash, and its GPU."""
+    return sorted(Path(ledger).parent.glob(f"{version or '*'}-*{_SUFFIX}"))
 
 
 class Link:

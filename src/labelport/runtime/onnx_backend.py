@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import onnxruntime
-import triton_python_backend_utils as pb_utils
+import numpy as np
 
 from . import settings, ticket
 from .batch import Rows
 from .ledger import Ledger
-from .names import PIXELS, PROBABILITIES
+from .names import PROBABILITIES
 from .network import open_network
+from .pixels import rows_of
 from .refusal import waited_too_long
 from .replies import answer, or_exit, refuse
 
@@ -17,33 +17,26 @@ from .replies import answer, or_exit, refuse
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
         told = settings.read(settings.NetworkSettings, args)
-        self._gpu = settings.gpu_of(args)
-        self._size = told.size
-        self._network = open_network(told, self._gpu)
+        gpu = settings.gpu_of(args)
+        self._size, self._on_gpu = told.size, gpu is not None
+        self._network = open_network(told, gpu)
         self._ledger = Ledger.join(told.ledger)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         with or_exit(), self._ledger.working():
             places = [ticket.place(ticket.of(request)) for request in requests]
-            parts = {
-                index: self._rows(request)
-                for index, request in enumerate(requests)
-                if not places[index].expired()
-            }
-            responses: dict[int, Any] = {}
-            if parts:
-                rest = self._network.run(list(parts.values()))
-                for index, part in parts.items():
-                    responses[index] = answer(**{PROBABILITIES: rest[: part.count]})
-                    rest = rest[part.count :]
+            outcomes = [
+                waited_too_long() if place.expired() else rows_of(request, self._size, self._on_gpu)
+                for request, place in zip(requests, places, strict=True)
+            ]
+            parts = [each for each in outcomes if isinstance(each, Rows)]
+            rest = self._network.run(parts) if parts else np.empty(0, np.float32)
+            responses = []
+            for outcome in outcomes:
+                if isinstance(outcome, Rows):
+                    responses.append(answer(**{PROBABILITIES: rest[: outcome.count]}))
+                    rest = rest[outcome.count :]
+                else:
+                    responses.append(refuse(outcome))
             self._ledger.leave(places)
-            return [responses.get(n) or refuse(waited_too_long()) for n in range(len(requests))]
-
-    def _rows(self, request: Any) -> Rows:
-        """The request owns the memory, and outlives these rows."""
-        tensor = pb_utils.get_input_tensor_by_name(request, PIXELS)
-        if tensor.is_cpu():
-            address = tensor.as_numpy().ctypes.data
-        else:
-            address = onnxruntime.OrtValue.from_dlpack(tensor.to_dlpack()).data_ptr()
-        return Rows(address, int(tensor.shape()[0]), self._size, self._gpu is not None)
+            return responses

@@ -1,8 +1,14 @@
-"""What each step is told through the parameters of its config, a JSON value each."""
+"""What each step is told: a JSON value for each parameter of its config.
+
+Two versions of a step share one config, so under `labelport serve` each has a file instead.
+"""
 
 import json
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, TypeVar
+
+from .names import SETTINGS_FILE
 
 T = TypeVar("T", "AdmitSettings", "DecodeSettings", "NetworkSettings")
 
@@ -35,6 +41,7 @@ class DecodeSettings:
     decode_threads: int
     lanes: int
     ledger: str
+    lazy: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,9 +57,12 @@ class NetworkSettings:
 
 def read(kind: type[T], args: dict[str, Any]) -> T:
     """Settings from the arguments that Triton passes to `initialize`."""
-    given = json.loads(args["model_config"])["parameters"]
+    parameters = json.loads(args["model_config"])["parameters"]
+    given = {name: value["string_value"] for name, value in parameters.items()}
+    if (own := Path(args["model_repository"], args["model_version"], SETTINGS_FILE)).exists():
+        given |= json.loads(own.read_bytes())
     wanted = (field.name for field in fields(kind) if field.name in given)
-    return kind(**{name: json.loads(given[name]["string_value"]) for name in wanted})
+    return kind(**{name: json.loads(given[name]) for name in wanted})
 
 
 def gpu_of(args: dict[str, Any]) -> int | None:

@@ -3,7 +3,9 @@
 import errno
 import ipaddress
 import socket
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Self
 
 from labelport_client import contract
 
@@ -16,6 +18,12 @@ class Addresses:
     http_port: int = contract.HTTP_PORT
     grpc_port: int = contract.GRPC_PORT
     metrics_port: int = contract.METRICS_PORT
+
+    @classmethod
+    def any_free(cls) -> Self:
+        with ExitStack() as stack:
+            held = [stack.enter_context(socket.create_server((contract.HOST, 0))) for _ in range(3)]
+            return cls(contract.HOST, *(each.getsockname()[1] for each in held))
 
     @property
     def local_host(self) -> str:

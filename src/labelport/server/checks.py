@@ -14,17 +14,24 @@ from ..machine.cores import usable_cores
 from ..machine.gpus import find_gpus
 
 _MODULES = (
+    "fastapi",
+    "fastapi_offline",
     "filelock",
+    "httptools",
     "huggingface_hub",
     "nvidia.dali",
     "onnx",
     "onnxruntime",
     "PIL",
     "pillow_heif",
+    "prometheus_client",
     "psutil",
     "pydantic",
+    "python_multipart",
     "pytriton",
     "safetensors",
+    "uvicorn",
+    "uvloop",
 )
 _SHARED_MEMORY_MIB = 512
 

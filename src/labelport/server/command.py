@@ -1,11 +1,10 @@
 """tritonserver's command line."""
 
-import secrets
-
 from .addresses import Addresses
 from .stage import Stage
 
 _CLOSED_APIS = "shared-memory,model-repository,logging,trace"
+KEY_HEADER = "labelport-closed"
 _MIB = 1 << 20
 # The most that passes between two GPU steps: a full queue of fp16 images, twice over.
 _COPIES_IN_FLIGHT = 2
@@ -14,8 +13,7 @@ _COPIES_IN_FLIGHT = 2
 def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
     deployment = stage.deployment
     spec, tuning = deployment.spec, deployment.tuning
-    # Triton can only put these calls behind a key. Nobody is given it.
-    closed = f"{_CLOSED_APIS}:labelport-closed={secrets.token_hex(16)}"
+    closed = f"{_CLOSED_APIS}:{KEY_HEADER}={stage.key}"
     pool = 0
     if spec.on_gpu and not deployment.fused:
         images = tuning.queue_places(spec.limits) + spec.limits.max_images
@@ -25,6 +23,10 @@ def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
         f"--model-repository={stage.models}",
         f"--backend-directory={stage.backends}",
         "--disable-auto-complete-config",
+        "--model-control-mode=explicit",
+        "--load-model=*",
+        # After a failed update, a version that is not ready says nothing of the one that serves.
+        "--strict-readiness=false",
         f"--http-address={addresses.host}",
         f"--http-port={addresses.http_port}",
         f"--http-thread-count={tuning.http_threads}",

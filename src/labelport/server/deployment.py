@@ -7,7 +7,7 @@ from ..machine.cores import usable_cores
 from ..machine.gpus import find_gpus
 from ..repository import tuning
 from ..spec import Spec
-from .stage import Deployment
+from .fitted import Deployment
 
 
 def deployment_for(repository: Path, spec: Spec, layout: Layout) -> Deployment:

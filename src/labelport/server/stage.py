@@ -5,30 +5,18 @@ it is served. So its model files are linked or copied here, beside configs made 
 """
 
 import os
+import secrets
 import shutil
 import sys
 import sysconfig
 import venv
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CannotRun
 from ..machine import libraries
-from ..repository import configs
-from ..repository.folders import write_configs, write_python_model
-from ..repository.tuning import Tuning
-from ..runtime import names
-from ..spec import Spec
-
-
-@dataclass(frozen=True)
-class Deployment:
-    """A built repository, and how this machine will run it."""
-
-    repository: Path
-    spec: Spec
-    tuning: Tuning
-    fused: bool
+from ..repository.folders import copy_runtime, model_file
+from .fitted import Deployment as Deployment
+from .staged_models import StagedModels
 
 
 class Stage:
@@ -38,6 +26,11 @@ class Stage:
         self.models = folder / "models"
         self.backends = folder / "backends"
         self.ledger = folder / "ledger"
+        self.staged = StagedModels(self.models, folder / "files", self.ledger)
+        # Triton's number for the version being served. Each update takes a new one.
+        self.version = 1
+        # Triton can only put its administrative calls behind a key. Only the supervisor has it.
+        self.key = secrets.token_hex(16)
         self._python = folder / "python"
         triton = libraries.triton_folder()
         if triton is None:
@@ -46,7 +39,8 @@ class Stage:
         self.binary = triton / "bin" / "tritonserver"
 
     def fill(self) -> None:
-        self._write_models()
+        self.staged.add(self.version, self.deployment)
+        self.staged.write_only(self.version)
         self._write_backends()
         self._write_python()
 
@@ -54,7 +48,8 @@ class Stage:
         folders = [self._triton.parent.parent / "nvidia_pytriton.libs", *libraries.cuda_folders()]
         if libpython := libraries.libpython():
             folders.append(libpython.parent)
-        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+        withheld = ("PYTHONHOME", "LABELPORT_API_KEY")
+        inherited = {name: value for name, value in os.environ.items() if name not in withheld}
         settings = {
             "PATH": _before("PATH", [self._python / "bin"]),
             "LD_LIBRARY_PATH": _before("LD_LIBRARY_PATH", folders),
@@ -68,21 +63,10 @@ class Stage:
             settings["CUDA_VISIBLE_DEVICES"] = ""
         return inherited | settings
 
-    def _write_models(self) -> None:
-        deployment, files = self.deployment, self.folder / "files"
-        local = configs.Local(files, self.ledger, deployment.tuning)
-        render = configs.local_fused if deployment.fused else configs.local_ensemble
-        write_configs(self.models, render(deployment.spec, local))
-        for file in (configs.PIPELINE, configs.NETWORK, configs.SAMPLE):
-            _keep(deployment.repository / file, files / file)
-        _keep(deployment.repository / configs.LABELS, self.models / configs.LABELS)
-        code = {names.CLASSIFY: "front_model", names.FUSED: "fused_model"}
-        for model, module in (code if deployment.fused else {names.ADMIT: "admit_model"}).items():
-            write_python_model(self.models / model / "1", module)
-
     def _write_backends(self) -> None:
-        write_python_model(self.backends / "dali", "dali_backend")
-        write_python_model(self.backends / "onnxruntime", "onnx_backend")
+        for backend, module in (("dali", "dali_backend"), ("onnxruntime", "onnx_backend")):
+            (self.backends / backend).mkdir(parents=True)
+            (self.backends / backend / "model.py").write_text(model_file(module))
         # Triton refuses symbolic links here.
         python = shutil.copytree(self._triton / "backends" / "python", self.backends / "python")
         python.chmod(0o755)
@@ -98,15 +82,8 @@ class Stage:
         site = sysconfig.get_path("purelib", "venv", {"base": str(self._python)})
         ours = (Path(entry).absolute() for entry in sys.path[1:] if entry)
         Path(site, "labelport.pth").write_text("".join(f"{entry}\n" for entry in ours))
+        copy_runtime(Path(site))
 
 
 def _before(variable: str, folders: list[Path]) -> str:
     return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))
-
-
-def _keep(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(source.resolve())
-    except OSError:
-        shutil.copyfile(source, target)

@@ -16,12 +16,14 @@ from ..machine.gpus import find_gpus
 from ..repository.sample import photo_like_jpeg
 from ..runtime.health import why_it_cannot_classify
 from ..runtime.ledger import Ledger
+from . import control
 from .addresses import Addresses
 from .command import triton_command
 from .janitor import janitor
 from .reply_pipes import make_lossless
 from .stage import Deployment, Stage
 from .triton import Triton
+from .updater import Updater
 from .watch import Watch
 
 _POLL = 0.2
@@ -42,11 +44,20 @@ class Supervisor:
         self._addresses, self._say, self._verbose = addresses, say, verbose
         self._signals = 0
 
-    def run(self, deployment: Deployment, ready: Callable[[], None]) -> None:
-        """Serve until SIGINT or SIGTERM. `ready` is called once, when images can be classified."""
+    def run(
+        self,
+        deployment: Deployment,
+        ready: Callable[[], None],
+        stopping: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Serve until SIGINT or SIGTERM.
+
+        `ready` is called once, when images can be classified. `stopping` is called after the
+        signal, while they still can.
+        """
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._on_signal)
+                signal.signal(number, lambda *_: self.stop())
         # Each connection is a file to Triton, which inherits this limit. The usual one is 1024.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -54,13 +65,25 @@ class Supervisor:
         with janitor(folder) as watch:
             stage = Stage(folder, deployment)
             stage.fill()
-            self._keep_serving(stage, watch, ready)
+            updater = Updater(stage, self._addresses, self._say)
+            with control.listening(deployment.repository, updater.converse):
+                self._keep_serving(stage, updater, watch, ready, stopping)
 
-    def _on_signal(self, *_: object) -> None:
+    def stop(self) -> None:
+        """As a signal does."""
         self._signals += 1
 
+    def is_hurried(self) -> bool:
+        """Whether a second signal has come."""
+        return self._signals > 1
+
     def _keep_serving(
-        self, stage: Stage, watch: Callable[[int], None], ready: Callable[[], None]
+        self,
+        stage: Stage,
+        updater: Updater,
+        watch: Callable[[int], None],
+        ready: Callable[[], None],
+        stopping: Callable[[], None],
     ) -> None:
         spec, tuning = stage.deployment.spec, stage.deployment.tuning
         gpus = len(find_gpus().usable) if spec.on_gpu else 0
@@ -74,11 +97,16 @@ class Supervisor:
                 try:
                     fault = self._wait_until_ready(triton, stage.deployment)
                     if not fault and not self._signals:
+                        updater.triton = triton
                         ready()
                         ready, pauses = self._say_mended, list(_RESTART_PAUSES)
                         if not (fault := self._watch(triton)):
+                            updater.triton = None
+                            self._say("Stopping once the requests in flight are answered.")
+                            stopping()
                             self._drain(triton, ledger)
                 finally:
+                    updater.triton = None
                     triton.end()
                     watch(0)
             if fault and not self._signals:
@@ -87,6 +115,8 @@ class Supervisor:
                     raise CannotRun(f"Triton did not start: {triton.cause() or fault}; {advice}")
                 self._say(f"{fault[0].upper()}{fault[1:]}; starting Triton again.")
                 self._pause(pauses.pop(0))
+                with updater.busy:
+                    stage.staged.write_only(stage.version)
 
     def _say_mended(self) -> None:
         self._say("Serving again.")
@@ -127,7 +157,6 @@ class Supervisor:
 
     def _drain(self, triton: Triton, ledger: Ledger) -> None:
         """Let the requests in flight finish. A second signal cuts that short."""
-        self._say("Stopping once the requests in flight are answered.")
         # Once interrupted, Triton turns new HTTP connections away, and waits for the open ones
         # to close before it stops its steps. This one holds it until the steps are idle.
         with closing(triton.connect(self._addresses.http_port)) as hold:
@@ -137,7 +166,7 @@ class Supervisor:
                 triton.interrupt()
             time.sleep(_SETTLE)
             ledger.close_door()
-            while self._signals < 2 and not triton.fault() and not ledger.is_idle():
+            while not self.is_hurried() and not triton.fault() and not ledger.is_idle():
                 time.sleep(_POLL / 4)
             time.sleep(_SETTLE)
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from contextlib import closing, suppress
 from typing import IO
@@ -18,6 +19,7 @@ from .janitor import sweep
 from .stage import Stage
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_REAPED_WITHIN = 0.7
 _INFORMATION = re.compile(r"I\d{4} ")
 _ENTRY = re.compile(r"[IWE]\d{4} ")
 # Triton says these on every machine without a GPU, or without its data-centre tools.
@@ -36,6 +38,7 @@ class Triton:
         self._stage, self._addresses, self._verbose = stage, addresses, verbose
         self._log: deque[str] = deque(maxlen=400)
         self._backends: list[psutil.Process] = []
+        self._dead_since: dict[int, float] = {}
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             command,
@@ -62,15 +65,23 @@ class Triton:
         return self._get(self._addresses.metrics_port, "/metrics")
 
     def note_backends(self) -> None:
-        """From now on, the loss of a child process is a fault. While it loads, some come and go."""
+        """From now on, the death of these children is a fault. While it loads, some come and go."""
         with suppress(psutil.Error):
-            self._backends = psutil.Process(self.pid).children()
+            self._backends = [
+                child
+                for child in psutil.Process(self.pid).children()
+                if child in self._backends or _status(child) != psutil.STATUS_ZOMBIE
+            ]
 
     def fault(self) -> str | None:
         """What has gone wrong, if anything. Being slow or stopped is not a fault."""
         if (status := self._process.poll()) is not None:
             return f"tritonserver ended with status {status}"
-        if psutil.STATUS_ZOMBIE in map(_status, self._backends):
+        # Triton reaps a backend that it has unloaded, and never one that has died.
+        now = time.monotonic()
+        zombies = (each for each in self._backends if _status(each) == psutil.STATUS_ZOMBIE)
+        self._dead_since = {each.pid: self._dead_since.get(each.pid, now) for each in zombies}
+        if any(now - since > _REAPED_WITHIN for since in self._dead_since.values()):
             return "a backend process died"
         return None
 
@@ -121,4 +132,4 @@ def _status(process: psutil.Process) -> str:
     try:
         return process.status()
     except psutil.Error:
-        return psutil.STATUS_ZOMBIE
+        return psutil.STATUS_DEAD

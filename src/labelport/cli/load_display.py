@@ -1,0 +1,77 @@
+"""What `labelport load` shows while it runs, and afterwards."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from ..loadtest.kit import EXPECTED, OK
+from ..loadtest.plan import Plan
+from ..loadtest.record import Record, headline
+from ..loadtest.tally import Tally, milliseconds
+from ..pages import figure
+from .output import say
+
+_REDRAW_EVERY, _LINE_EVERY = 0.4, 5.0
+
+
+class LiveDisplay:
+    """On a terminal it redraws itself. In a log it is a line every few seconds."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, transient=True, auto_refresh=False)
+        self._shown_at, self._line = 0.0, ""
+
+    @contextmanager
+    def of(self, plan: Plan) -> Iterator[None]:
+        say(f"Sending {plan}.")
+        self._shown_at = 0.0
+        if self._console.is_terminal:
+            self._live.start()
+        try:
+            yield
+        finally:
+            self._live.stop()
+        say(_line(*self._last))
+
+    def show(self, plan: Plan, tally: Tally, at: float) -> None:
+        self._last = (tally, min(at, plan.seconds))
+        if at - self._shown_at < (_REDRAW_EVERY if self._live.is_started else _LINE_EVERY):
+            return
+        self._shown_at = at
+        if self._live.is_started:
+            bar = ProgressBar(plan.seconds, at, width=60)
+            self._live.update(Group(bar, Text(), Text(_line(tally, at))), refresh=True)
+        elif at < plan.seconds - 1 or at > plan.seconds + 1:
+            say(_line(tally, at))
+
+
+def _line(tally: Tally, at: float) -> str:
+    sent, ended = tally.total("sent"), tally.outcomes.total()
+    answered = tally.outcomes[OK] + tally.outcomes[EXPECTED]
+    p50, p99 = map(figure, milliseconds(tally.latency, 50, 99))
+    return (
+        f"{at:5.0f} s  sent {sent:,}  answered {answered:,}  errors {ended - answered:,}  "
+        f"in flight {sent - ended:,}  p50 {p50} ms  p99 {p99} ms"
+    )
+
+
+def summary(record: Record) -> Iterator[str]:
+    yield f"{record['verdict'].upper()}: {headline(record)}"
+    yield from (f"Note: {note}." for note in record["notes"])
+    offered, achieved = figure(record["offered_rate"]), figure(record["achieved_rate"])
+    yield f"  Rate     {offered} requests/s offered, {achieved} achieved"
+    names = {"p50": "p50", "p90": "p90", "p99": "p99", "p999": "p99.9", "max": "max"}
+    yield "  Latency  " + ", ".join(
+        f"{said} {figure(record[f'{key}_ms'])} ms" for key, said in names.items()
+    )
+    codes = "".join(f"; {count:,} {code}" for code, count in record["errors_by_code"].items())
+    expected = f"; {record['expected_errors']:,} bad files refused as expected" * bool(
+        record["bad_share"]
+    )
+    yield f"  Errors   {record['errors']:,} of {record['requests']:,}{codes}{expected}"
+    yield record["bottleneck"]

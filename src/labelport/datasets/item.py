@@ -1,0 +1,100 @@
+"""One image of a data set. Its bytes are read last, by whichever process sends it."""
+
+import os
+import stat
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from labelport_client import BadRequest, DamagedImage, LabelportError, View, sources
+
+
+class Content(Protocol):
+    def read(self, max_bytes: int) -> bytes:
+        """An image file. Raises a `LabelportError` otherwise."""
+
+    def mark(self) -> int:
+        """Tells it from another record of the same name, without reading it."""
+
+
+class Box(NamedTuple):
+    id: int | str
+    view: View
+    label: str | None
+
+
+class Item(NamedTuple):
+    name: str
+    content: Content
+    label: str | None = None
+    # With boxes, they are what is classified, and not the whole picture.
+    boxes: tuple[Box, ...] = ()
+
+
+class File(NamedTuple):
+    path: str
+    # A pipe is read only if the user has named it: it may never end.
+    may_be_a_pipe: bool = False
+
+    def read(self, max_bytes: int) -> bytes:
+        if not self.may_be_a_pipe and _is_special(self.path):
+            raise BadRequest(f"{self.path} is not a plain file")
+        return sources.read(self.path, max_bytes)
+
+    def mark(self) -> int:
+        return 0
+
+
+class Span(NamedTuple):
+    """A stretch of a larger file."""
+
+    path: str
+    start: int
+    length: int
+
+    def read(self, max_bytes: int) -> bytes:
+        sources.check_size(self.length, max_bytes)
+        try:
+            with Path(self.path).open("rb", buffering=0) as file:
+                data = os.pread(file.fileno(), self.length, self.start)
+        except OSError as error:
+            raise BadRequest(f"cannot read {self.path}: {error.strerror}") from None
+        if len(data) < self.length:
+            raise DamagedImage(f"{self.path} ends in the middle of this record")
+        return data
+
+    def mark(self) -> int:
+        return self.length
+
+
+class Held(NamedTuple):
+    data: bytes
+
+    def read(self, max_bytes: int) -> bytes:
+        return sources.read(self.data, max_bytes)
+
+    def mark(self) -> int:
+        return len(self.data)
+
+
+class Unreadable(NamedTuple):
+    """A record that is there and gives no image. It keeps its place, as an error."""
+
+    error: LabelportError
+
+    def read(self, max_bytes: int) -> bytes:
+        raise self.error
+
+    def mark(self) -> int:
+        return 0
+
+
+def damaged(name: str, reason: str, label: str | None = None) -> Item:
+    return Item(name, Unreadable(DamagedImage(reason)), label)
+
+
+def _is_special(path: str) -> bool:
+    try:
+        mode = os.stat(path).st_mode  # noqa: PTH116
+    except (OSError, ValueError):
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))

@@ -1,0 +1,25 @@
+"""What a gateway is told."""
+
+from dataclasses import dataclass, field
+
+from labelport_client import contract
+
+
+@dataclass(frozen=True)
+class GatewaySettings:
+    triton_url: str = contract.DEFAULT_URL
+    triton_metrics_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    keys_file: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    workers: int = 2
+    max_in_flight: int = 1024
+    upload_timeout: float = 10.0
+    drain_seconds: float = 0.0
+    public_metrics: bool = False
+    access_log: bool = True
+
+    @property
+    def has_keys(self) -> bool:
+        return self.api_key is not None or self.keys_file is not None

@@ -1,0 +1,1 @@
+"""Work on whole data sets, against a running endpoint: classify, evaluate, preview."""

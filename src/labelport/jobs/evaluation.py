@@ -1,0 +1,120 @@
+"""Measure a model's accuracy on a labelled data set, and report on it."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from labelport_client import Client, LabelportError
+
+from ..choices import LabelKind
+from ..datasets import Item
+from .asking import Ask
+from .classes import Classes
+from .runner import Runner
+from .scores import Mistake, Scores
+from .watchdog import Watchdog
+
+Findings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    qualities: tuple[int, ...] = ()
+    label_kind: LabelKind = LabelKind.AUTO
+    first_index: int = 0
+    min_top1: float = 0
+    min_top5: float = 0
+    concurrency: int | None = None
+
+
+class Evaluator:
+    """`advance` is called after each item, with the rows scored so far in that pass."""
+
+    def __init__(
+        self, client: Client, ask: Ask, say: Callable[[str], None], advance: Callable[[int], None]
+    ) -> None:
+        self._client, self._ask, self._say, self._advance = client, ask, say, advance
+        self._mistakes: list[Mistake] = []
+        self._names = client.labels()
+
+    def evaluate(self, items: Callable[[], Iterator[Item]], job: Evaluation) -> Findings:
+        """The pictures as they are, and then a pass for each JPEG quality."""
+        classes = Classes(self._names, job.label_kind, job.first_index)
+        with Watchdog(self._say) as watchdog:
+            runner = Runner(self._client, watchdog, job.concurrency)
+
+            def score(quality: int | None) -> Scores:
+                scores = Scores(classes)
+                for item, rows in runner.run(
+                    items(), replace(self._ask, jpeg_quality=quality), list
+                ):
+                    for row in rows:
+                        scores.add(item, row)
+                    self._advance(scores.images)
+                scores.check_labels()
+                return scores
+
+            plain = score(None)
+            degraded = []
+            for quality in job.qualities:
+                self._say(f"Again, at JPEG quality {quality}.")
+                degraded.append({"quality": quality, **score(quality).accuracy()})
+        self._mistakes, accuracy, info = (
+            plain.mistakes(),
+            plain.accuracy(),
+            self._client.model_info(),
+        )
+        misses = [
+            f"top-{k} is {accuracy[f'top{k}']:.2%}, under {least:.2%}"
+            for k, least in ((1, job.min_top1), (5, job.min_top5))
+            if accuracy[f"top{k}"] < least
+        ]
+        notes = []
+        if plain.seem_to_count_from_one:
+            notes.append(
+                "many labels are one above the answer; if they count from 1, pass --first-index 1"
+            )
+        return {
+            "model": info.name if info else None,
+            "model_version": runner.model_version,
+            **accuracy,
+            "passed": not misses,
+            "reasons": misses,
+            "notes": notes,
+            "jpeg_quality": degraded,
+            **plain.details(),
+        }
+
+    def report(self, findings: Findings, title: str) -> str:
+        from ..pages import render
+        from ..pages.charts import Series, chart
+
+        rows = sorted(findings["jpeg_quality"], key=lambda row: row["quality"])
+        curves = [
+            Series(f"top-{k}", [(row["quality"], 100 * row[f"top{k}"]) for row in rows])
+            for k in (1, 5)
+        ]
+        mistakes = [
+            (each.row, self._names[each.truth], self._picture(each)) for each in self._mistakes
+        ]
+        return render(
+            "eval.html",
+            found=findings,
+            title=title,
+            mistakes=mistakes,
+            curves=chart(curves, "JPEG quality", "%"),
+        )
+
+    def _picture(self, mistake: Mistake) -> str | None:
+        """What the network got, as a JPEG in base64."""
+        from PIL import Image
+
+        try:
+            data = mistake.item.content.read(self._ask.max_bytes)
+            pixels = self._client.pixels(data, [mistake.row.view] if mistake.row.view else [])
+        except LabelportError:
+            return None
+        Image.fromarray(pixels.rgb[0]).save(encoded := io.BytesIO(), "JPEG", quality=85)
+        return base64.b64encode(encoded.getvalue()).decode()

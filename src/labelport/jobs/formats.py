@@ -1,0 +1,83 @@
+"""Rows of results as JSON lines and as CSV."""
+
+import csv
+import io
+import json
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from .asking import Row
+
+_VIEW = ("x", "y", "width", "height", "angle")
+# A spreadsheet would run these as a formula, or turn them into a number, a date or a boolean.
+_NOT_TEXT = re.compile(
+    r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|['\t\r\n]|[\d\s.,:/%eE+-]+$|(?i:true|false)$"
+)
+
+
+def as_json(row: Row) -> dict[str, Any]:
+    line: dict[str, Any] = {"file": row.name}
+    if row.annotation is not None:
+        line["annotation"] = row.annotation
+    if row.view:
+        line["view"] = {
+            name: n if math.isfinite(n) else None for name, n in row.view.as_json().items()
+        }
+    if row.error:
+        return line | {"error": row.error.as_json()}
+    return line | {"predictions": [each.as_json() for each in row.predictions or ()]}
+
+
+@dataclass(frozen=True)
+class Format:
+    is_csv: bool
+    top_k: int
+    has_views: bool
+
+    def header(self) -> bytes:
+        if not self.is_csv:
+            return b""
+        ranks = ["", *(f"_{rank}" for rank in range(2, self.top_k + 1))]
+        best = [name + rank for rank in ranks for name in ("label", "index", "score")]
+        views = ["annotation", *_VIEW] if self.has_views else []
+        return _csv([["file", *views, *best, "error", "message"]])
+
+    def __call__(self, rows: list[Row]) -> tuple[bytes, int, int]:
+        """The text of some rows, their number, and how many are errors."""
+        if self.is_csv:
+            text = _csv([self._cells(row) for row in rows])
+        else:
+            text = "".join(json.dumps(as_json(row)) + "\n" for row in rows).encode()
+        return text, len(rows), sum(row.error is not None for row in rows)
+
+    def _cells(self, row: Row) -> list[object]:
+        cells: list[object] = [_text(row.name)]
+        if self.has_views:
+            cells.append(
+                _text(row.annotation) if isinstance(row.annotation, str) else row.annotation
+            )
+            cells += as_json(row)["view"].values()
+        best = [
+            cell
+            for each in row.predictions or ()
+            for cell in (_text(each.label), each.index, each.score)
+        ]
+        cells += best + [""] * (3 * self.top_k - len(best))
+        return [*cells, *((row.error.code, _text(row.error.message)) if row.error else ("", ""))]
+
+
+def _text(value: str) -> str:
+    return f"'{value}" if _NOT_TEXT.match(value) else value
+
+
+def _csv(rows: list[list[Any]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    # Where the list separator is a semicolon or a tab, one inside a name would begin a new cell.
+    careful = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows:
+        splits = any(isinstance(cell, str) and (";" in cell or "\t" in cell) for cell in row)
+        (careful if splits else writer).writerow(row)
+    return text.getvalue().encode(errors="backslashreplace")

@@ -1,0 +1,92 @@
+"""See what the network gets, from the server's own pipeline."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import PurePath
+
+from labelport_client import BadRequest, Client, LabelportError, View, contract
+
+from ..datasets import Item, open_source
+from ..errors import CannotRun
+from .asking import Ask, Row, blank_rows
+from .classes import Classes
+from .grid import BAD, FAINT, GOOD, INK, Grid, Tile
+
+LIMIT = 16
+_CROPS = ("centre", "top left", "top right", "bottom left", "bottom right")
+
+
+def preview(
+    *sources: str | os.PathLike[str],
+    url: str = contract.DEFAULT_URL,
+    api_key: str | None = None,
+    views: Iterable[View] = (),
+    five_crop: bool = False,
+    jpeg_quality: int | None = None,
+    size: int | None = None,
+    limit: int = LIMIT,
+) -> Grid:
+    """A grid of the first `limit` pictures or views, with their true and predicted labels."""
+    items = chain.from_iterable([open_source(os.fspath(source)) for source in sources])
+    ask = Ask(url, api_key, views=tuple(views), five_crop=five_crop, jpeg_quality=jpeg_quality)
+    with ask.connect() as client:
+        return draw(client, items, ask, Classes(client.labels()), size, limit)
+
+
+def draw(
+    client: Client, items: Iterable[Item], ask: Ask, classes: Classes, size: int | None, limit: int
+) -> Grid:
+    every = (tile for item in items for tile in _tiles(client, item, ask, classes, size, limit))
+    if not (tiles := list(islice(every, max(0, limit)))):
+        raise CannotRun("there is nothing to show")
+    return Grid(tiles)
+
+
+def _tiles(
+    client: Client, item: Item, ask: Ask, classes: Classes, size: int | None, limit: int
+) -> Iterator[Tile]:
+    def of(rows: list[Row]) -> Iterator[Tile]:
+        views, quality = [row.view for row in rows if row.view], ask.jpeg_quality
+        try:
+            data = item.content.read(ask.max_bytes)
+            pixels = client.pixels(
+                data, views, size=size, five_crop=ask.five_crop, jpeg_quality=quality
+            )
+            found = client.classify_views(data, views, 1, jpeg_quality=quality) or [
+                client.classify(data, 1, five_crop=ask.five_crop, jpeg_quality=quality)
+            ]
+        except LabelportError as error:
+            if isinstance(error, BadRequest) and len(rows) > 1:
+                yield from (tile for row in rows for tile in of([row]))
+            else:
+                yield Tile(None, _captions(rows[0], classes), str(error))
+            return
+        for at, rgb in enumerate(pixels.rgb):
+            crop = _CROPS[at] if ask.five_crop else ""
+            row = rows[at % len(rows)]._replace(predictions=found[at % len(found)])
+            yield Tile(rgb, _captions(row, classes, crop))
+
+    return of(blank_rows(item, ask.views)[:limit])
+
+
+def _captions(row: Row, classes: Classes, crop: str = "") -> list[tuple[str, str]]:
+    try:
+        truth = None if row.label is None else classes.index_of(row.label)
+    except CannotRun:
+        # The label is then shown as the data set has it, and is not judged.
+        truth = None
+    captions = []
+    for best in row.predictions or ():
+        colour = INK if truth is None else GOOD if truth == best.index else BAD
+        captions.append((f"{best.score:.0%} {best.label}", colour))
+    if row.label is not None:
+        captions.append((f"true: {row.label if truth is None else classes.names[truth]}", INK))
+    if view := row.view:
+        turn = f", turned {view.angle:g}" if view.angle else ""
+        captions.append(
+            (f"{view.width:.0f}x{view.height:.0f} at {view.x:.0f},{view.y:.0f}{turn}", FAINT)
+        )
+    if crop:
+        captions.append((f"{crop}; the mean of five", FAINT))
+    return [*captions, (PurePath(row.name).name, FAINT)]

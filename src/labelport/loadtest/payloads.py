@@ -1,0 +1,42 @@
+"""The files that a load test sends."""
+
+from collections.abc import Callable
+from itertools import islice
+
+from labelport_client import LabelportError, async_client
+
+from ..datasets import open_source
+from ..errors import CannotRun
+
+SAMPLE = 100
+_MOST_BYTES = 256 << 20
+_GENERATED = 24
+_SIZES = ((800, 600), (640, 480), (600, 800), (1024, 768), (500, 375), (768, 576))
+
+
+def images(source: str | None, most: int, warn: Callable[[str], None]) -> list[bytes]:
+    """The first of a source, or else generated JPEGs of 50 to 200 kB."""
+    if source is None:
+        from ..repository.sample import photo_like_jpeg
+
+        seeds = range(min(most, _GENERATED))
+        return [photo_like_jpeg(*_SIZES[seed % len(_SIZES)], seed) for seed in seeds]
+    found: list[bytes] = []
+    failures = []
+    for item in islice(open_source(source, warn=warn), most):
+        try:
+            found.append(item.content.read(async_client.MAX_BYTES))
+        except LabelportError as error:
+            failures.append(error.message)
+        if sum(map(len, found)) > _MOST_BYTES:
+            break
+    if not any(found):
+        raise CannotRun(f"--images: {failures[0] if failures else f'{source} holds no images'}")
+    if failures:
+        warn(f"Left out {len(failures)} that could not be read, such as: {failures[0]}")
+    return list(filter(None, found))
+
+
+def bad_files(image: bytes) -> list[bytes]:
+    page = b"<!doctype html><title>404 Not Found</title>"
+    return [b"These are notes, not a picture.\n", b"%PDF-1.7\n", page, image[: len(image) // 2]]

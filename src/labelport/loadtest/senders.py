@@ -1,0 +1,132 @@
+"""Send a ready-made request and wait for its reply. Under Locust, only that greenlet waits."""
+
+import itertools
+import re
+import socket
+import ssl
+import threading
+from functools import cache
+from typing import Any, Protocol
+
+import gevent
+import gevent.monkey
+from geventhttpclient.response import HTTPConnectionClosed, HTTPParseError, HTTPSocketResponse
+
+from labelport_client.errors import BY_CODE
+from labelport_client.transports import split_url
+
+NO_ANSWER = "no_answer"
+_CODE = re.compile(rb'\b(%s)(?:: |")' % "|".join(BY_CODE).encode())
+_PHRASES = {b"Exceeds maximum queue size": "overloaded", b"timeout expired": "timeout"}
+_CHANNELS = 4
+_INFER = "/inference.GRPCInferenceService/ModelInfer"
+
+
+class Sender(Protocol):
+    def send(self, wire: bytes, timeout: float) -> tuple[str, bytes]:
+        """An error code, or "" for success, and the reply or the error's text."""
+
+    def close(self) -> None: ...
+
+
+def sender_for(url: str) -> Sender:
+    return GrpcSender(url) if split_url(url).scheme == "grpc" else HttpSender(url)
+
+
+class HttpSender:
+    """It opens as many connections as there are requests in flight, and keeps them."""
+
+    def __init__(self, url: str) -> None:
+        parts = split_url(url)
+        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self._address = (parts.hostname, parts.port or (443 if self._tls else 80))
+        self._idle: list[Any] = []
+
+    def send(self, wire: bytes, timeout: float) -> tuple[str, bytes]:
+        try:
+            # The sockets' own timeouts are for a process that Locust has not patched.
+            with gevent.Timeout(timeout, TimeoutError):
+                if self._idle:
+                    try:
+                        return self._exchange(self._idle.pop(), wire, timeout)
+                    except (HTTPConnectionClosed, ConnectionError):
+                        pass  # The server had closed it while it was idle.
+                return self._exchange(self._connect(timeout), wire, timeout)
+        except TimeoutError:
+            return NO_ANSWER, b"no answer in time"
+        except (OSError, HTTPParseError) as error:
+            return "unavailable", str(error).encode()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _connect(self, timeout: float) -> socket.socket:
+        connection = socket.create_connection(self._address, timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._tls:
+            return self._tls.wrap_socket(connection, server_hostname=self._address[0])
+        return connection
+
+    def _exchange(self, connection: Any, wire: bytes, timeout: float) -> tuple[str, bytes]:
+        try:
+            connection.settimeout(timeout)
+            connection.sendall(wire)
+            response = HTTPSocketResponse(connection)
+            reply, status = bytes(response.read()), response.get_code()
+        except BaseException:
+            connection.close()
+            raise
+        if response.should_close():
+            connection.close()
+        else:
+            self._idle.append(connection)
+        return "" if status == 200 else _code_in(reply, f"http_{status}"), reply
+
+
+class GrpcSender:
+    def __init__(self, url: str, method: str = _INFER) -> None:
+        grpc = _grpc()
+        options = [
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.max_reconnect_backoff_ms", 500),
+            ("grpc.max_receive_message_length", -1),
+        ]
+        address = split_url(url).netloc
+        self._channels = [grpc.insecure_channel(address, options) for _ in range(_CHANNELS)]
+        self._calls = itertools.cycle([channel.unary_unary(method) for channel in self._channels])
+
+    def send(self, wire: bytes, timeout: float) -> tuple[str, bytes]:
+        # A blocking call would hold one of the few threads that gRPC gets from gevent.
+        call, done = next(self._calls).future(wire, timeout=timeout), threading.Lock()
+        done.acquire()
+        call.add_done_callback(lambda _: done.release())
+        done.acquire()
+        if call.exception() is None:
+            return "", call.result()
+        status, details = call.code().name, (call.details() or "").encode()
+        if b"unknown model" in details:
+            status = "NOT_FOUND"
+        known = {"DEADLINE_EXCEEDED": NO_ANSWER, "UNAVAILABLE": "unavailable"}
+        return _code_in(details, known.get(status, f"grpc_{status.lower()}")), details
+
+    def close(self) -> None:
+        for channel in self._channels:
+            channel.close()
+
+
+@cache
+def _grpc() -> Any:
+    import grpc
+
+    if gevent.monkey.is_module_patched("threading"):
+        from grpc.experimental.gevent import init_gevent
+
+        init_gevent()
+    return grpc
+
+
+def _code_in(text: bytes, otherwise: str) -> str:
+    if coded := _CODE.search(text):
+        return coded[1].decode()
+    return next((code for phrase, code in _PHRASES.items() if phrase in text), otherwise)

@@ -1,0 +1,60 @@
+"""Lay a chart out, for the `chart` macro to draw as SVG."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 505, 22, 232
+# Values that span more than this are drawn on a logarithmic axis.
+_WIDEST_LINEAR = 40
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: list[tuple[float, float]]
+    dots: bool = False
+
+
+def chart(
+    series: list[Series], x_unit: str, y_unit: str, bound: float | None = None
+) -> dict[str, Any]:
+    xs = [x for each in series for x, _ in each.points] or [1]
+    ys = [y for each in series for _, y in each.points] or [1]
+    # A bound far above the data would flatten it.
+    bound = bound if bound and bound <= 4 * max(ys) else None
+    ys += [bound] if bound else []
+    is_log = min(ys) > 0 and max(ys) / min(ys) > _WIDEST_LINEAR and y_unit == "ms"
+    x_ticks, y_ticks = _ticks(max(xs)), _decades(min(ys), max(ys)) if is_log else _ticks(max(ys))
+    scale = math.log10 if is_log else float
+
+    def across(x: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * x / x_ticks[-1], 1)
+
+    def up(y: float) -> float:
+        share = (scale(y) - scale(y_ticks[0])) / (scale(y_ticks[-1]) - scale(y_ticks[0]))
+        return round(_BOTTOM - (_BOTTOM - _TOP) * share, 1)
+
+    return {
+        "box": (_LEFT, _RIGHT, _TOP, _BOTTOM),
+        "x_unit": x_unit,
+        "y_unit": f"{y_unit}, logarithmic" if is_log else y_unit,
+        "x_ticks": [(across(x), x) for x in x_ticks],
+        "y_ticks": [(up(y), y) for y in y_ticks],
+        "bound": bound and (up(bound), bound),
+        "series": [(each, [(across(x), up(y), x, y) for x, y in each.points]) for each in series],
+    }
+
+
+def _ticks(most: float) -> list[float]:
+    most = most or 1
+    power = 10 ** math.floor(math.log10(most / 5))
+    step = next(power * times for times in (1, 2, 5, 10) if most / (power * times) <= 6)
+    return [round(step * index, 9) for index in range(math.ceil(most / step) + 1)]
+
+
+def _decades(least: float, most: float) -> list[float]:
+    return [
+        10.0**power
+        for power in range(math.floor(math.log10(least)), math.ceil(math.log10(most)) + 1)
+    ]

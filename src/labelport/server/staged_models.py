@@ -1,0 +1,131 @@
+"""The model repository that Triton is given, which holds two versions during an update.
+
+A step keeps both versions loaded under one name and one config. A model that callers name has
+one version, and is tied to the same version of its steps, so no request can meet both.
+"""
+
+import json
+import py_compile
+import shutil
+from pathlib import Path
+
+from ..repository import configs
+from ..repository.config_parts import Config
+from ..repository.folders import model_file
+from ..repository.identity import model_info
+from ..runtime import names
+from .fitted import Deployment
+
+CANDIDATE = "candidate"
+_CODE = {
+    names.CLASSIFY: "front_model",
+    CANDIDATE: "front_model",
+    names.FUSED: "fused_model",
+    names.ADMIT: "admit_model",
+    names.ADMIT_VIEWS: "admit_views_model",
+}
+
+
+class StagedModels:
+    def __init__(self, folder: Path, files: Path, ledger: Path) -> None:
+        self._folder, self._files, self._ledger = folder, files, ledger
+        self._configs: dict[int, dict[str, Config]] = {}
+
+    def add(self, version: int, deployment: Deployment) -> None:
+        """Keep a version's files. Triton's folder is not touched."""
+        spec, source = deployment.spec, deployment.repository
+        files = self._files / str(version)
+        for file in (configs.PIPELINE, configs.NETWORK, configs.SAMPLE, configs.LABELS):
+            _keep(source / file, files / file)
+        if (source / configs.CUT_PIPELINE).exists():
+            _keep(source / configs.CUT_PIPELINE, files / configs.CUT_PIPELINE)
+        else:
+            from ..repository.cut_pipeline import serialize_cut_pipeline
+
+            (files / configs.CUT_PIPELINE).parent.mkdir(parents=True)
+            (files / configs.CUT_PIPELINE).write_bytes(serialize_cut_pipeline(spec))
+        render = configs.local_fused if deployment.fused else configs.local_ensemble
+        rendered = render(spec, configs.Local(files, self._ledger, deployment.tuning))
+        configs.describe(rendered, model_info(spec, files, deployment.tuning))
+        self._configs[version] = {config.name: config for config in rendered}
+
+    def forget(self, version: int) -> None:
+        self._configs.pop(version, None)
+        for folder in (self._files / str(version), *self._folder.glob(f"*/{version}")):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def write_only(self, version: int) -> None:
+        """For a Triton that is about to start."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self.write_steps([version])
+        for name in names.PUBLIC_MODELS:
+            self.write_public(name, version)
+
+    def write_steps(self, versions: list[int]) -> list[str]:
+        """Their names. Any change to a config reloads its versions, so shapes only ever loosen."""
+        steps = [name for name in self._configs[versions[0]] if name not in names.PUBLIC_MODELS]
+        for name in steps:
+            for version in versions:
+                self._write_version(self._configs[version][name], version)
+            self._write_config(self._shared(name), versions)
+        return steps
+
+    def write_public(self, name: str, version: int) -> None:
+        """`name` may be CANDIDATE: `classify` under another name, to be tried out."""
+        config = _copy(self._configs[version][names.CLASSIFY if name == CANDIDATE else name])
+        config.name = name
+        for step in config.ensemble_scheduling.step:
+            step.model_version = version
+        if name == CANDIDATE and config.instance_group:
+            config.instance_group[0].count = 1
+        self._write_version(config, version)
+        if config.output[0].label_filename:
+            labels = self._files / str(version) / configs.LABELS
+            shutil.copyfile(labels, self._folder / name / names.LABELS_FILE)
+        self._write_config(config, [version])
+
+    def _shared(self, name: str) -> Config:
+        own = [models[name] for models in self._configs.values()]
+        for tensors in zip(*([*each.input, *each.output] for each in own), strict=True):
+            axes = zip(*(each.dims for each in tensors), strict=True)
+            dims = [sides[0] if len(set(sides)) == 1 else -1 for sides in axes]
+            for each in tensors:
+                each.dims[:] = dims
+        shared = _copy(own[0])
+        for key in _settings(shared):
+            del shared.parameters[key]
+        return shared
+
+    def _write_version(self, config: Config, version: int) -> None:
+        folder = self._folder / config.name / str(version)
+        if folder.exists():
+            return
+        folder.mkdir(parents=True)
+        (folder / names.SETTINGS_FILE).write_text(json.dumps(_settings(config)))
+        if config.backend == "python":
+            (folder / "model.py").write_text(model_file(_CODE[config.name]))
+            # Triton would take a cache file that appears later for a change, and load it again.
+            py_compile.compile(str(folder / "model.py"))
+
+    def _write_config(self, config: Config, versions: list[int]) -> None:
+        config.version_policy.specific.versions[:] = versions
+        (self._folder / config.name / "config.pbtxt").write_text(configs.text(config), "utf-8")
+
+
+def _settings(config: Config) -> dict[str, str]:
+    """Our parameters. Triton's own are in capitals."""
+    return {key: value.string_value for key, value in config.parameters.items() if key.islower()}
+
+
+def _copy(config: Config) -> Config:
+    copy = type(config)()
+    copy.CopyFrom(config)
+    return copy
+
+
+def _keep(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        shutil.copyfile(source, target)
