@@ -1,6 +1,7 @@
 """Real repositories and real servers. With a GPU in the machine, they run on it."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from benchmarks.serving import Server
 from labelport.machine.gpus import find_gpus
 
+from . import checkpoints
 from .support import SMALL_MODEL, labelport
 
 # Photos and format samples that belong to other people, and so are not in the project.
@@ -17,6 +19,10 @@ SHARED = Path(os.environ.get("LABELPORT_TEST_DATA", Path(__file__).parents[2] / 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not find_gpus().usable:
         pytest.skip("needs an NVIDIA GPU")
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
 
 
 def shared(name):
@@ -52,13 +58,26 @@ def gpu_repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_repository(tmp_path_factory):
+    """Three classes, and quick enough for tests that send thousands of images."""
+    model = checkpoints.small_timm_model(tmp_path_factory.mktemp("tiny"))
+    return built(tmp_path_factory, "--device", "cpu", "--model", model)
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_repository):
+    with Server(tiny_repository) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def repository(request):
     return request.getfixturevalue("gpu_repository" if find_gpus().usable else "cpu_repository")
 
 
 @pytest.fixture(scope="session")
 def ensemble(repository):
-    with Server(repository, "--layout", "ensemble") as running:
+    with Server(repository, "--layout", "ensemble", "--workers=1", gateway=True) as running:
         yield running
 
 
@@ -76,6 +95,7 @@ def server(request):
     assert "starting Triton again" not in running.log
 
 
-@pytest.fixture(params=["http_url", "grpc_url"])
+@pytest.fixture(params=["http_url", "grpc_url", "url"])
 def url(request, ensemble):
+    """Triton's two ports, and the gateway."""
     return getattr(ensemble, request.param)

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 from concurrent.futures import Future
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def saved(image, kind="JPEG", **options):
     return encoded.getvalue()
 
 
+@cache
 def jpeg(seed=0, width=320, height=240):
     """With full chroma: a GPU enlarges subsampled chroma more coarsely than Pillow does."""
     return saved(picture(width, height, seed), quality=90, subsampling="4:4:4")

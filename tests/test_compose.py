@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from benchmarks.native import NativeServer
-from labelport_client import Client
+from labelport_client import Client, focus
 
 from .support import ROOT, Stock, jpeg, picture, saved, undecodable_jpeg
 
@@ -21,14 +21,29 @@ def services():
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if not shutil.which(compose[0]) or subprocess.run([*compose, "version"]).returncode:
         pytest.skip("needs docker-compose; no Docker engine is needed")
-    command = [*compose, "--profile", "cpu", "config", "--format", "json"]
+    command = [*compose, "--profile", "*", "config", "--format", "json"]
     return json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
 
 
+def test_every_port_is_published_on_loopback_and_every_mounted_path_exists(services):
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    mounts = [mount for service in services.values() for mount in service.get("volumes", [])]
+    assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
+
+
+def test_the_profiles_hold_monitoring_and_a_locust_master_with_workers(services):
+    profiles = {name: service.get("profiles") for name, service in services.items()}
+    assert (profiles["gateway"], profiles["grafana"]) == (None, ["monitoring"])
+    assert profiles["locust"] == profiles["locust-worker"] == ["load"]
+    assert "ports" not in services["locust-worker"]
+    for name in ("gateway", "cpu"):
+        assert services[name]["networks"]["default"]["aliases"] == ["labelport"]
+
+
 @pytest.mark.parametrize("name", ["triton", "cpu"])
-def test_each_server_is_on_loopback_with_a_health_check_and_shared_memory(services, name):
+def test_each_server_has_a_health_check_and_shared_memory(services, name):
     service = services[name]
-    assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"] * 3
     assert "health" in " ".join(service["healthcheck"]["test"])
     assert int(service["shm_size"]) >= 1 << 30
     assert Path(service["build"]["context"], service["build"]["dockerfile"]).is_file()
@@ -52,7 +67,7 @@ def test_nvidias_image_gets_the_pinned_pillow():
 
 
 def test_the_commands_of_the_slim_image_parse():
-    for name in ("build", "cpu"):
+    for name in ("build", "cpu", "gateway"):
         command = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"][name][
             "command"
         ]
@@ -85,3 +100,16 @@ def test_the_client_tells_the_culprit_of_a_failed_native_batch_from_its_bystande
     with Client(native.grpc_url, timeout=120) as client:
         codes = [result.error and result.error.code for result in client.classify_many(files)]
     assert codes == [None, None, "damaged_image", None, None]
+
+
+def test_the_native_backends_cut_the_same_views(native, ensemble):
+    views = focus(150, 100, (300, 90), angle=20)
+    with Client(native.http_url) as theirs, Client(ensemble.http_url) as ours:
+        for options in ({"views": views, "size": 96}, {"jpeg_quality": 30}, {}):
+            one, other = (each.pixels(jpeg(), **options).tensor for each in (theirs, ours))
+            assert one == pytest.approx(other, abs=0.02)
+        one, other = (each.classify_views(jpeg(), views, 1) for each in (theirs, ours))
+        assert [top[0].score for top in one] == pytest.approx(
+            [top[0].score for top in other], abs=0.003
+        )
+        assert one[0].model_version == other[0].model_version

@@ -24,6 +24,7 @@ def test_an_example_prints_the_best_label(ensemble, tmp_path, code):
     code = code.replace(":8000", f":{ensemble.http_port}").replace(
         ":8001", f":{ensemble.grpc_port}"
     )
+    code = code.replace(":8080", f":{ensemble.port}")
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     with Client(ensemble.http_url) as client:
         assert client.classify(jpeg())[0].label in printed.splitlines()[0]

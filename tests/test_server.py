@@ -41,7 +41,7 @@ def ports():
     return [
         f"--{name}-port={port}"
         for name, port in zip(("http", "grpc", "metrics"), free_ports(3), strict=True)
-    ]
+    ] + ["--no-gateway"]
 
 
 def test_it_says_where_it_listens_and_that_is_loopback_only(server):
@@ -50,7 +50,7 @@ def test_it_says_where_it_listens_and_that_is_loopback_only(server):
     connections = [each for process in server.family() for each in process.net_connections()]
     listening = [each.laddr for each in connections if each.status == psutil.CONN_LISTEN]
     assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
-    assert len(listening) == 3
+    assert len(set(listening)) == 3 + ("Gateway" in server.log)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_signal_lets_requests_finish_and_leaves_nothing(cpu_repository, layout
 
 
 def test_nothing_outlives_sigkill(cpu_repository):
-    with Server(cpu_repository) as server:
+    with Server(cpu_repository, gateway=True) as server:
         family, regions = server.family(), server.shared_memory()
         stage = Path(server.triton().cmdline()[1].partition("=")[2]).parent
         assert stage.exists()

@@ -11,8 +11,8 @@ from typing import Any
 import tritonclient.grpc as protocol
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from ..contract import INFO_PARAMETER, MODEL
-from .triton import Inferred, Tensors, TritonTransport, translate
+from ..contract import MODEL
+from .triton import Inferred, Tensors, TritonTransport, description_in, translate
 
 _ASK_TIMEOUT = 30.0
 _CHANNEL = [
@@ -68,7 +68,8 @@ class GrpcTransport(TritonTransport):
             if "unknown model" in error.message() or "restricted" in error.message():
                 return None
             raise translate(error.message(), error.status(), self._address) from None
-        return str(told.config.parameters[INFO_PARAMETER].string_value)
+        parameters = told.config.parameters.items()
+        return description_in({name: each.string_value for name, each in parameters}, version)
 
     async def is_ready(self, timeout: float) -> bool:
         ask = self._connected().is_model_ready

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 
-from ..contract import INFO_PARAMETER, MODEL
+from ..contract import MODEL
 from ..errors import Unavailable
 from .session import Reply, Session
-from .triton import Inferred, Tensors, TritonTransport, translate
+from .triton import Inferred, Tensors, TritonTransport, description_in, translate
 
 _HEADER_LENGTH = "Inference-Header-Content-Length"
 _datatype = cache(np_to_triton_dtype)
@@ -56,7 +56,8 @@ class HttpTransport(TritonTransport):
         config = reply.json() if reply.status == 200 else None
         if not isinstance(config, dict):
             return None
-        return str(config.get("parameters", {}).get(INFO_PARAMETER, {}).get("string_value", ""))
+        parameters = config.get("parameters", {}).items()
+        return description_in({name: told["string_value"] for name, told in parameters}, version)
 
     async def is_ready(self, timeout: float) -> bool:
         return (await self._session.ask(f"/v2/models/{MODEL}/ready")).status == 200

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..contract import CUT_MODEL, INPUT, MODEL, OUTPUT, PIXELS, PREVIEW_MODEL, VIEWS_MODEL
+from ..contract import (
+    CUT_MODEL,
+    INFO_PARAMETER,
+    INPUT,
+    MODEL,
+    OUTPUT,
+    PIXELS,
+    PREVIEW_MODEL,
+    VIEWS_MODEL,
+)
 from ..errors import (
     BY_CODE,
     BadRequest,
@@ -119,6 +128,11 @@ class TritonTransport(ABC):
             info = known[1]
         self._known[model, number] = (now + _TRUSTED_FOR, info)
         return info
+
+
+def description_in(parameters: dict[str, str], version: str) -> str:
+    """During an update, the version that is being replaced has a parameter of its own."""
+    return parameters.get(f"{INFO_PARAMETER}_{version}") or parameters.get(INFO_PARAMETER, "")
 
 
 def parse_classes(row: Iterable[bytes | str]) -> list[Prediction]:

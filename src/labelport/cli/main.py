@@ -2,6 +2,7 @@
 
 import io
 import sys
+import traceback
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
@@ -71,6 +72,10 @@ def _run(program: Callable[[], object]) -> None:
         reason = f"{error.name} is not installed; install labelport with its {_extra()} extra"
     except (ImportError, OSError) as error:
         reason = str(error)
+    except Exception:
+        # Python's own status would be 1, which means that the work is complete.
+        traceback.print_exc()
+        sys.exit(2)
     else:
         return
     say(f"labelport: {plain(reason)}")

@@ -62,7 +62,8 @@ def read(path: Path, options: SourceOptions) -> Iterator[Item]:
             whole = not is_plain or _ends_at(path, archive.offset)
     except (tarfile.TarError, EOFError, zlib.error):
         pass
-    yield from sample.items(path)
+    if whole or sample.images:
+        yield from sample.items(path)
     if not whole:
         yield damaged(
             f"{path}#", "the archive is broken or cut short; nothing after this can be read"

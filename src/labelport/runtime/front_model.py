@@ -25,8 +25,9 @@ from .replies import answer, or_exit, refuse, send
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
         self._settings = settings.read(settings.AdmitSettings, args)
-        self._version = args["model_version"]
-        self._classes = json.loads(args["model_config"])["output"][0]["dims"][0]
+        config = json.loads(args["model_config"])
+        self._version = config["parameters"].get("engine", {}).get("string_value", "")
+        self._classes = config["output"][0]["dims"][0]
         self._converted: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._door = Door(self._settings, converted=self._converted.put)
         threading.Thread(target=self._classify_the_converted, daemon=True).start()

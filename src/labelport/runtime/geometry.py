@@ -56,8 +56,10 @@ def own_crops(width: int, height: int, settings: AdmitSettings, *, five: bool) -
 
 
 def canvas_for(views: list[View], size: int) -> int:
-    """A warp between pixels blurs, which does not show if it is done at twice the size."""
-    return 2 * size if any(view.angle % 90 for view in views) else size
+    """A warp between pixels blurs, which hardly shows if it is done larger and then shrunk."""
+    if not any(view.angle % 90 for view in views):
+        return size
+    return size * (3 if size <= 256 else 2)
 
 
 def table(views: list[View], width: int, height: int, canvas: int) -> NDArray[np.float32]:

@@ -1,13 +1,15 @@
 """The model repository that Triton is given, which holds two versions during an update.
 
-A step keeps both versions loaded under one name and one config. A model that callers name has
-one version, and is tied to the same version of its steps, so no request can meet both.
+A step keeps both versions loaded under one name and one config. A model that callers name is
+tied to one version of all its steps, so no request can meet both.
 """
 
 import json
 import py_compile
 import shutil
 from pathlib import Path
+
+from labelport_client.contract import INFO_PARAMETER
 
 from ..repository import configs
 from ..repository.config_parts import Config
@@ -30,6 +32,7 @@ class StagedModels:
     def __init__(self, folder: Path, files: Path, ledger: Path) -> None:
         self._folder, self._files, self._ledger = folder, files, ledger
         self._configs: dict[int, dict[str, Config]] = {}
+        self._public: dict[str, Config] = {}
 
     def add(self, version: int, deployment: Deployment) -> None:
         """Keep a version's files. Triton's folder is not touched."""
@@ -66,23 +69,40 @@ class StagedModels:
         steps = [name for name in self._configs[versions[0]] if name not in names.PUBLIC_MODELS]
         for name in steps:
             for version in versions:
-                self._write_version(self._configs[version][name], version)
+                config = self._configs[version][name]
+                self._write_version(config, version, _settings(config))
             self._write_config(self._shared(name), versions)
         return steps
 
-    def write_public(self, name: str, version: int) -> None:
-        """`name` may be CANDIDATE: `classify` under another name, to be tried out."""
+    def write_public(self, name: str, version: int, also_as: int | None = None) -> None:
+        """`name` may be CANDIDATE: `classify` under another name, to be tried out.
+
+        Under the number `also_as`, it is the same new model with the old one's description, which
+        is for the callers whom the old one is still answering.
+        """
         config = _copy(self._configs[version][names.CLASSIFY if name == CANDIDATE else name])
         config.name = name
         for step in config.ensemble_scheduling.step:
             step.model_version = version
-        if name == CANDIDATE and config.instance_group:
-            config.instance_group[0].count = 1
-        self._write_version(config, version)
+        if config.backend == "python":
+            config.parameters["engine"].string_value = str(version)
+            if name == CANDIDATE:
+                config.instance_group[0].count = 1
+        numbers = [version]
+        if also_as:
+            numbers.append(also_as)
+            was = self._configs[also_as][name].parameters[INFO_PARAMETER].string_value
+            config.parameters[f"{INFO_PARAMETER}_{also_as}"].string_value = was
+        for number in numbers:
+            self._write_version(config, number, {})
         if config.output[0].label_filename:
             labels = self._files / str(version) / configs.LABELS
             shutil.copyfile(labels, self._folder / name / names.LABELS_FILE)
-        self._write_config(config, [version])
+        self._public[name] = config
+        self._write_config(config, numbers)
+
+    def drop_other_numbers(self, name: str, version: int) -> None:
+        self._write_config(self._public[name], [version])
 
     def _shared(self, name: str) -> Config:
         own = [models[name] for models in self._configs.values()]
@@ -96,12 +116,12 @@ class StagedModels:
             del shared.parameters[key]
         return shared
 
-    def _write_version(self, config: Config, version: int) -> None:
+    def _write_version(self, config: Config, version: int, settings: dict[str, str]) -> None:
         folder = self._folder / config.name / str(version)
         if folder.exists():
             return
         folder.mkdir(parents=True)
-        (folder / names.SETTINGS_FILE).write_text(json.dumps(_settings(config)))
+        (folder / names.SETTINGS_FILE).write_text(json.dumps(settings))
         if config.backend == "python":
             (folder / "model.py").write_text(model_file(_CODE[config.name]))
             # Triton would take a cache file that appears later for a change, and load it again.

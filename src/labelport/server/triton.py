@@ -73,6 +73,15 @@ class Triton:
                 if child in self._backends or _status(child) != psutil.STATUS_ZOMBIE
             ]
 
+    def backends_of(self, model: str) -> list[psutil.Process]:
+        found = []
+        for backend in self._backends:
+            with suppress(psutil.Error):
+                found += [backend] * (
+                    f"{self._stage.models / model}/" in " ".join(backend.cmdline())
+                )
+        return found
+
     def fault(self) -> str | None:
         """What has gone wrong, if anything. Being slow or stopped is not a fault."""
         if (status := self._process.poll()) is not None:
@@ -97,6 +106,9 @@ class Triton:
 
     def interrupt(self) -> None:
         self._process.send_signal(signal.SIGINT)
+
+    def kill(self) -> None:
+        self._process.kill()
 
     def end(self) -> None:
         sweep(self.pid, self._stage.folder)

@@ -24,6 +24,7 @@ from .trial import connect, try_out
 from .triton import Triton
 
 _LONGEST_LOAD = 900.0
+_REPLIES_ON_THEIR_WAY = 0.5
 
 
 class Updater:
@@ -52,13 +53,20 @@ class Updater:
                 self._load_beside(admin, old, new, deployment)
                 line.tell(done=True)
                 if line.hear().get("switch"):
-                    self._switch(admin, new)
                     self._stage.version, self._stage.deployment = new, deployment
+                    self._switch(admin, triton, old, new)
                     self._say(f"Switched to {deployment.spec.recipe.model!r}.")
                     outcome = {"done": True}
             except (CannotRun, InferenceServerException, OSError) as error:
                 outcome = {"error": first_line(error)}
-            self._keep_only(admin, self._stage.version, new if self._stage.version == old else old)
+            if self._stage.version == old:
+                # If Triton has died, the supervisor stages the old version afresh.
+                with suppress(InferenceServerException, OSError):
+                    self._keep_steps(admin, old)
+            elif "error" in outcome:
+                # Half switched, it cannot stay. The supervisor starts it on the new version.
+                triton.kill()
+            self._stage.staged.forget(new if self._stage.version == old else old)
             triton.note_backends()
             return line.tell(**outcome)
 
@@ -81,31 +89,42 @@ class Updater:
         self._load(admin, CANDIDATE)
         try_out(admin, CANDIDATE, deployment)
 
-    def _switch(self, admin: Any, version: int) -> None:
-        """Triton swaps a model in one step, and lets the old one finish its requests."""
-        for model in names.PUBLIC_MODELS:
-            self._stage.staged.write_public(model, version)
-            self._load(admin, model)
+    def _switch(self, admin: Any, triton: Triton, old: int, new: int) -> None:
+        """Triton swaps a model in one step, and lets the old one finish its requests.
 
-    def _keep_only(self, admin: Any, kept: int, dropped: int) -> None:
-        # If Triton has died, the supervisor stages the kept version afresh.
-        with suppress(InferenceServerException, OSError):
-            admin.unload_model(CANDIDATE, headers=self._key, client_timeout=_LONGEST_LOAD)
-            if not all(admin.is_model_ready(each, str(kept)) for each in names.PUBLIC_MODELS):
-                self._switch(admin, kept)
-            self._wait_for_unloading(admin)
-            for step in self._stage.staged.write_steps([kept]):
-                self._load(admin, step)
-            self._wait_for_unloading(admin)
-        self._stage.staged.forget(dropped)
+        To name their classes it then looks the old number up, so that number has to stay loaded.
+        """
+        staged, fronts = self._stage.staged, triton.backends_of(names.CLASSIFY)
+        for model in names.PUBLIC_MODELS:
+            staged.write_public(model, new, also_as=old)
+            self._load(admin, model)
+        _wait_until(lambda: not any(front.is_running() for front in fronts))
+        self._keep_steps(admin, new)
+        time.sleep(_REPLIES_ON_THEIR_WAY)
+        for model in names.PUBLIC_MODELS:
+            staged.drop_other_numbers(model, new)
+            self._load(admin, model)
+        self._wait_for_unloading(admin)
+
+    def _keep_steps(self, admin: Any, version: int) -> None:
+        """A step is unloaded only once no ensemble's request needs it any more."""
+        admin.unload_model(CANDIDATE, headers=self._key, client_timeout=_LONGEST_LOAD)
+        for step in self._stage.staged.write_steps([version]):
+            self._load(admin, step)
+        self._wait_for_unloading(admin)
 
     def _load(self, admin: Any, model: str) -> None:
         admin.load_model(model, headers=self._key, client_timeout=_LONGEST_LOAD)
 
     def _wait_for_unloading(self, admin: Any) -> None:
-        give_up = time.monotonic() + _LONGEST_LOAD
-        while time.monotonic() < give_up:
+        def states() -> list[str]:
             index = admin.get_model_repository_index(headers=self._key, client_timeout=60)
-            if all(model.state != "UNLOADING" for model in index.models):
-                return
-            time.sleep(0.1)
+            return [model.state for model in index.models]
+
+        _wait_until(lambda: "UNLOADING" not in states())
+
+
+def _wait_until(condition: Callable[[], bool]) -> None:
+    give_up = time.monotonic() + _LONGEST_LOAD
+    while not condition() and time.monotonic() < give_up:
+        time.sleep(0.1)

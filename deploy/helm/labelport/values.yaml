@@ -1,0 +1,69 @@
+# Built from deploy/Dockerfile. Its DEVICE must be `device` below.
+image:
+  repository: labelport
+  tag: ""  # The chart's appVersion.
+  pullSecrets: []
+
+device: gpu  # or cpu
+replicas: 2
+
+model:
+  # With no claim, the repository is the one that the Dockerfile's MODEL baked in.
+  existingClaim: ""
+  # The repository's folder: on the claim, or under /models in the image.
+  path: repository
+
+keys:
+  # A Secret whose entry `keys` holds lines of NAME KEY [RATE]. A change needs no restart.
+  existingSecret: ""
+  allowAnonymous: false
+
+# A kubernetes.io/tls Secret, for HTTPS.
+tlsSecret: ""
+
+# /metrics needs no key, so that Prometheus can read it. Keep that path off a public ingress.
+publicMetrics: true
+
+# More of serve's flags, such as LABELPORT_MAX_PIXELS: "50000000".
+env: {}
+
+# Requests and limits. With `device: gpu`, a limit of one nvidia.com/gpu is added unless you set one.
+resources:
+  gpu:
+    requests: {cpu: "12", memory: 16Gi}
+  cpu:
+    requests: {cpu: "2", memory: 6Gi}
+    limits: {cpu: "2"}
+# Every image passes through it, and what is used counts as the pod's memory.
+sharedMemory: 8Gi
+
+# Lets serve keep Triton from losing HTTP replies in a burst. The Pod Security Standards forbid the
+# capability, so by default the gateway lets in only 256 requests at once instead.
+ptrace: false
+
+# How long a stopping pod goes on serving while the Service and the ingress learn of it.
+drainSeconds: 10
+maxUnavailable: 1
+
+service:
+  type: ClusterIP
+  port: 8080
+
+# On the mean time that requests wait in Triton's queues. It needs a custom metrics adapter;
+# deploy/monitoring/adapter.yaml is the rule for prometheus-adapter.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  queueSeconds: {gpu: 5m, cpu: 250m}
+
+# A Locust master, with its web page on port 8089, and workers.
+load:
+  enabled: false
+  workers: 2
+  # A Secret whose entry `api-key` is one of the keys.
+  keySecret: ""
+
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}

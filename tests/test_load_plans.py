@@ -1,0 +1,114 @@
+"""Arrivals, and the judging of answers and runs."""
+
+import random
+
+import numpy as np
+import pytest
+
+from labelport.loadtest.capacity import find_capacity
+from labelport.loadtest.kit import Kit, Payload
+from labelport.loadtest.plan import Plan
+from labelport.loadtest.record import of_run
+from labelport.loadtest.report import report
+from labelport.loadtest.statistics import Step, bottleneck
+from labelport.loadtest.summary import summarize
+from labelport.loadtest.tally import Tally
+from labelport.loadtest.target import Target
+from labelport.loadtest.verdict import Bounds, regressions
+
+TARGET = Target("http://host", "http", "<b>model</b>")
+PHOTO = Payload(b"photo", "", [(1, 0.5), (2, 0.48), (3, 0.01)], None)
+
+
+def simulated(plan, seconds_for, outcome="ok"):
+    tally = Tally(plan.bucket_seconds)
+    for due in plan.arrivals(random.Random(0)):
+        tally.sent(due)
+        tally.ended(due, due + seconds_for(due), outcome, b"<script>")
+    return summarize(plan, plan.seconds, tally, [])
+
+
+def test_steady_arrivals_are_poisson():
+    gaps = np.diff(list(Plan(100, rate=200).arrivals(random.Random(0))))
+    assert (len(gaps) + 1, gaps.mean(), gaps.std()) == pytest.approx(
+        (20_000, 0.005, 0.005), rel=0.03
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "shares"),
+    [("ramp", [0.1, 0.3, 0.5, 0.7, 0.9]), ("spike", [0.2, 0.2, 1, 0.2, 0.2]), ("soak", [1] * 5)],
+)
+def test_each_shape_has_its_rates(shape, shares):
+    counts, _ = np.histogram(
+        list(Plan(5, rate=5000, shape=shape).arrivals(random.Random(0))), 5, (0, 5)
+    )
+    assert counts / 5000 == pytest.approx(shares, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        (b"0.505000:1:a", "ok"),
+        (b"0.490000:2:b", "ok"),
+        (b"0.500000:3:c", "wrong_answer"),
+        (b"0.900000:1:a", "wrong_answer"),
+        (b"", "wrong_answer"),
+    ],
+)
+def test_an_answer_may_differ_from_the_one_at_rest_by_rounding_only(reply, outcome):
+    assert PHOTO.judge(TARGET, "", reply) == outcome
+
+
+def test_a_bad_file_must_get_its_own_error():
+    bad = Payload(b"text", "not_an_image", [], b"")
+    assert [bad.judge(TARGET, code, b"") for code in ("not_an_image", "overloaded", "")] == [
+        "expected_error",
+        "overloaded",
+        "wrong_answer",
+    ]
+
+
+def test_a_soak_fails_on_latency_that_creeps_up_at_the_end():
+    runs = [
+        simulated(Plan(100, rate=20, shape=shape), lambda due: 2 if due > 99.5 else 0.01)
+        for shape in ("steady", "soak")
+    ]
+    assert [len(Bounds(100).missed_by(run)) for run in runs] == [0, 1]
+
+
+def test_a_rate_that_only_a_short_trial_holds_is_not_the_capacity():
+    def run(plan):
+        return simulated(
+            plan, lambda due: 1 if plan.rate > (100 if plan.seconds < 3 else 85) else 0.01
+        )
+
+    assert 76 < find_capacity(run, Plan(2, rate=10), Bounds(100)).capacity <= 85
+    assert find_capacity(run, Plan(2, rate=10), Bounds(1)).capacity == 0
+
+
+def test_only_a_change_past_the_tolerance_is_a_regression():
+    saved = {"achieved_rate": 100, "p50_ms": 50, "p99_ms": 100, "error_rate": 0}
+    assert not regressions(saved | {"achieved_rate": 90, "p99_ms": 115}, saved, 0.2)
+    assert (
+        len(
+            regressions(
+                {"achieved_rate": 70, "p50_ms": 50, "p99_ms": 130, "error_rate": 0.1}, saved, 0.2
+            )
+        )
+        == 3
+    )
+    assert regressions({"capacity": 70}, {"capacity": 100}, 0.2)
+
+
+def test_the_bottleneck_is_where_requests_spend_longest():
+    steps = [Step("preprocess", 9, 40, 5, 8, []), Step("network", 9, 1, 20, 2, [])]
+    assert bottleneck(steps, 70).startswith("The bottleneck is preprocess: requests wait 40.0 ms")
+    assert "outside the models" in bottleneck(steps, 500)
+
+
+def test_a_report_of_a_run_with_no_answers_keeps_the_servers_words_as_text():
+    run = simulated(Plan(2, rate=10), lambda _: 0.01, "http_500")
+    page = report(of_run(Kit(TARGET, [PHOTO], [], 0), run, Bounds()))
+    assert "no request was answered" in page
+    assert ("&lt;script&gt;" in page, "<script" in page, "<b>model" in page) == (True, False, False)
