@@ -175,16 +175,15 @@ def test_an_oversized_file_fails_alone_in_a_batch(gateway):
 
 
 def test_stalled_callers_are_cut_off_and_past_the_limit_it_answers_503(gateway):
-    silent, in_headers, *in_body = connections = [connect(gateway) for _ in range(6)]
+    silent, in_headers, *in_body = connections = [connect(gateway) for _ in range(7)]
     in_headers.sendall(HEAD)
     for connection in in_body:
         connection.sendall(HEAD + b"Content-Length: 5000\r\n\r\nsome")
-    reply = wait_for(
-        lambda: (found := post(gateway, "s3cret-flag")).status_code == 503 and found, "503", 5
-    )
-    assert (reply.json()["error"]["code"], reply.headers["Retry-After"]) == ("overloaded", "1")
+        time.sleep(0.03)
     assert until_closed(silent) == until_closed(in_headers) == b""
-    assert sum(b" 408 " in until_closed(connection) for connection in in_body) >= 3
+    *stalled, refused = sorted(map(until_closed, in_body))
+    assert stalled[0].startswith(b"HTTP/1.1 408")
+    assert all(part in refused for part in (b" 503 ", b"retry-after: 1", b'"overloaded"'))
     assert post(gateway, "s3cret-flag").status_code == 200
     for connection in connections:
         connection.close()

@@ -1,5 +1,6 @@
 """Threads and instances follow the machine."""
 
+import numpy as np
 import pytest
 
 from labelport.choices import Device
@@ -7,6 +8,7 @@ from labelport.errors import CannotRun
 from labelport.machine.cores import cgroup_quota
 from labelport.machine.gpus import Gpu, Gpus, resolve_device
 from labelport.repository import tuning
+from labelport.runtime.self_check import check_decoder, check_network
 
 
 @pytest.mark.parametrize(
@@ -51,3 +53,15 @@ def test_a_broken_gpu_is_an_error_and_not_a_cpu():
     assert resolve_device(Device.AUTO, Gpus((Gpu("card", 1),))) is Device.GPU
     with pytest.raises(CannotRun, match=r"too old.*--device cpu"):
         resolve_device(Device.AUTO, Gpus(fault="the driver is too old"))
+
+
+def test_a_decoder_or_network_that_loads_and_answers_wrongly_is_refused():
+    one, other = np.zeros((3, 4, 4), np.float32), np.ones((3, 4, 4), np.float32)
+    first, second = np.array([one, other] * 2), np.array([other, one] * 2)
+    check_decoder(first, second)
+    for stale in (first, np.array([other, one, other, other])):
+        with pytest.raises(RuntimeError, match="decoder"):
+            check_decoder(first, stale)
+    check_network([np.array([[0.9, 0.1]]), np.array([[0.89, 0.11]] * 8)])
+    with pytest.raises(RuntimeError, match="network"):
+        check_network([np.array([[0.9, 0.1]]), np.array([[0.9, 0.1], [0.5, 0.5]])])

@@ -41,7 +41,7 @@ class AsyncClient:
     `url` is the gateway's address, which may need `api_key`, or Triton's `http://host:8000` or
     `grpc://host:8001`. `timeout` is the seconds one image may take, retries included. `overloaded`
     and `unavailable` are retried `retries` times, with growing pauses. A file past `max_bytes` is
-    refused without being sent. `transport` replaces the one that `url` would get.
+    refused without being sent.
     """
 
     def __init__(
@@ -52,12 +52,11 @@ class AsyncClient:
         retries: int = RETRIES,
         max_bytes: int = MAX_BYTES,
         api_key: str | None = None,
-        transport: transports.Transport | None = None,
     ) -> None:
         if retries < 0:
             raise BadRequest(f"retries cannot be negative, and is {retries}")
         require_positive(timeout=timeout, max_bytes=max_bytes)
-        self._transport = transport or transports.for_url(url, api_key)
+        self._transport = transports.for_url(url, api_key)
         self._timeout = timeout
         self._retries = retries
         self._max_bytes = max_bytes

@@ -21,8 +21,10 @@ def read(source: Source, max_bytes: int) -> bytes:
             return bytes(source)
         if isinstance(source, str | os.PathLike):
             with Path(source).open("rb") as file:
-                check_size(os.fstat(file.fileno()).st_size, max_bytes)
-                return _read_file(file, max_bytes)
+                check_size(size := os.fstat(file.fileno()).st_size, max_bytes)
+                # A pipe has no size, and a file may have grown.
+                data = file.read(size + 1)
+                return data if len(data) <= size else _read_file(file, max_bytes, data)
         if hasattr(source, "read"):
             return _read_file(source, max_bytes)
     except (OSError, ValueError) as error:
@@ -31,8 +33,9 @@ def read(source: Source, max_bytes: int) -> bytes:
     raise BadRequest(f"expected a path, bytes or a binary file, not {type(source).__name__}")
 
 
-def _read_file(file: BinaryIO, max_bytes: int) -> bytes:
-    chunks, size = [], 0
+def _read_file(file: BinaryIO, max_bytes: int, start: bytes = b"") -> bytes:
+    chunks, size = [start], len(start)
+    check_size(size, max_bytes)
     while chunk := file.read(_CHUNK):
         if not isinstance(chunk, bytes):
             raise BadRequest("the file is open in text mode; open it with 'rb'")

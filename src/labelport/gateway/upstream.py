@@ -15,11 +15,11 @@ from labelport_client import (
     async_client,
     contract,
 )
-from labelport_client.transports.http import HttpTransport
+from labelport_client.transports import split_url
+from labelport_client.transports.session import Session
 
 from . import telemetry
 from .board import Board
-from .connections import Connections
 from .settings import GatewaySettings
 from .uploads import UploadLimits
 
@@ -35,11 +35,9 @@ _DEFAULT_IMAGES = 64
 class Upstream:
     def __init__(self, settings: GatewaySettings, board: Board) -> None:
         self._settings, self._board = settings, board
-        session = Connections(settings.triton_url)
-        transport = HttpTransport(session.address, tls=False, session=session)
         # A full queue is the caller's to wait for. The client does retry a failed native batch.
         self.client = AsyncClient(
-            timeout=_PATIENCE, retries=0, max_bytes=1 << 30, transport=transport
+            settings.triton_url, timeout=_PATIENCE, retries=0, max_bytes=1 << 30
         )
         self.model: ModelInfo | None = None
         self._model_until = self._ready_until = 0.0
@@ -114,7 +112,8 @@ class Upstream:
 
 
 async def _fetch(url: str, path: str) -> bytes | None:
-    session = Connections(url)
+    parts = split_url(url)
+    session = Session(parts.netloc + parts.path, tls=parts.scheme == "https")
     try:
         async with asyncio.timeout(3):
             reply = await session.ask(path)

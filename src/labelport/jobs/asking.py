@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,7 +18,10 @@ from labelport_client import (
 )
 
 from ..datasets import Item
+from ..datasets.item import Content
 from ..errors import CannotRun
+
+Read = Callable[[Content, int], Awaitable[bytes]]
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,16 @@ def blank_rows(item: Item, views: Iterable[View] = ()) -> list[Row]:
     )
 
 
-async def rows_for(client: AsyncClient, item: Item, ask: Ask) -> list[Row]:
+async def _on_a_thread(content: Content, max_bytes: int) -> bytes:
+    return await asyncio.to_thread(content.read, max_bytes)
+
+
+async def rows_for(
+    client: AsyncClient, item: Item, ask: Ask, read: Read = _on_a_thread
+) -> list[Row]:
     rows = blank_rows(item, ask.views)
     try:
-        data = await asyncio.to_thread(item.content.read, ask.max_bytes)
+        data = await read(item.content, ask.max_bytes)
     except LabelportError as error:
         return [row._replace(error=error) for row in rows]
     return await _answered(client, data, rows, ask)

@@ -1,6 +1,7 @@
 """Put a stream of items through the server: at its pace, in order, and through its restarts."""
 
 import multiprocessing
+import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -43,9 +44,12 @@ class Runner:
     def run(self, items: Iterable[Item], ask: Ask, digest: Digest) -> Iterator[tuple[Item, Any]]:
         """Each item with `digest` of its rows, which a worker process works out."""
         self._url, self._size, rest = ask.url, 1, iter(items)
+        # Left to itself, glibc hands the memory of each file back, and faults it in again.
+        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(4 << 20), MALLOC_TRIM_THRESHOLD_=str(64 << 20))
         context = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(self._workers, context, worker.start, (ask, digest))
         window: deque[Chunk] = deque()
+        others = set(multiprocessing.active_children())
         try:
             while True:
                 self._watchdog.waiting_for = "the source to be read"
@@ -63,7 +67,7 @@ class Runner:
         except BrokenExecutor:
             raise CannotRun("a worker process has died; run the command again to go on") from None
         finally:
-            for process in multiprocessing.active_children():
+            for process in set(multiprocessing.active_children()) - others:
                 process.kill()
             self._pool.shutdown(cancel_futures=True)
 

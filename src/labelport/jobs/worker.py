@@ -21,10 +21,11 @@ from labelport_client import (
 )
 
 from ..datasets import Item
+from ..datasets.item import Content
 from .asking import Ask, Row, rows_for
 
 Digest = Callable[[list[Row]], Any]
-_READERS = 8
+_READERS, _SLOW_READ, _READS_BETWEEN_TIMINGS = 16, 0.0005, 64
 
 
 class Outcome(NamedTuple):
@@ -35,6 +36,25 @@ class Outcome(NamedTuple):
     setback: LabelportError | None
 
 
+class _Reader:
+    """Threads hide a slow disk's waits, and would double the cost of reading from a quick one."""
+
+    _seconds = 0.0
+    _on_threads = 0
+
+    async def read(self, content: Content, max_bytes: int) -> bytes:
+        if self._on_threads:
+            self._on_threads -= 1
+            return await asyncio.to_thread(content.read, max_bytes)
+        began = time.monotonic()
+        try:
+            return content.read(max_bytes)
+        finally:
+            self._seconds += (time.monotonic() - began - self._seconds) / 16
+            self._on_threads = _READS_BETWEEN_TIMINGS * (self._seconds > _SLOW_READ)
+
+
+_reader = _Reader()
 _state: tuple[asyncio.AbstractEventLoop, AsyncClient, Ask, Digest]
 
 
@@ -46,6 +66,7 @@ def start(ask: Ask, digest: Digest) -> None:
     loop.set_default_executor(ThreadPoolExecutor(_READERS))
     _state = (loop, ask.async_client(retries=1), ask, digest)
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def work(items: list[Item]) -> tuple[list[Outcome], float]:
@@ -53,7 +74,7 @@ def work(items: list[Item]) -> tuple[list[Outcome], float]:
     loop, client, ask, digest = _state
 
     async def one(item: Item) -> Outcome:
-        rows = await rows_for(client, item, ask)
+        rows = await rows_for(client, item, ask, _reader.read)
         setbacks = (Overloaded, Unavailable, Timeout, Unauthorized)
         setback = next((row.error for row in rows if isinstance(row.error, setbacks)), None)
         versions = {row.predictions.model_version for row in rows if row.predictions}

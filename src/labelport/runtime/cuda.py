@@ -25,6 +25,10 @@ def free(address: int) -> None:
     _checked(runtime.cudaFree(address))
 
 
+def copy(target: int, source: int, size: int) -> None:
+    _checked(runtime.cudaMemcpy(target, source, size, runtime.cudaMemcpyKind.cudaMemcpyDefault))
+
+
 class Stream:
     def __init__(self) -> None:
         self.handle = _checked(runtime.cudaStreamCreateWithFlags(runtime.cudaStreamNonBlocking))

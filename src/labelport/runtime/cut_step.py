@@ -19,7 +19,8 @@ class Cut:
         self._settings = settings.read(settings.DecodeSettings, args)
         self._gpu = settings.gpu_of(args)
         self._ledger = Ledger.join(self._settings.ledger)
-        self._pipeline: Pipeline | None = None
+        self._pipeline: Pipeline | None = load_pipeline(self._settings, self._gpu)
+        self._pipeline.build()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         with self._ledger.working():
@@ -41,8 +42,8 @@ class Cut:
         return answer(**{PIXELS: pixels})
 
     def _cut(self, request: Any) -> Any:
-        pipeline = self._pipeline = self._pipeline or load_pipeline(self._settings, self._gpu)
         try:
+            pipeline = self._pipeline = self._pipeline or load_pipeline(self._settings, self._gpu)
             for name in (ENCODED, GEOMETRY, PLAN):
                 pipeline.feed_input(
                     name, pb_utils.get_input_tensor_by_name(request, name).as_numpy()

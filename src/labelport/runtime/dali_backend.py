@@ -6,18 +6,30 @@ no start-up time and no GPU memory.
 
 from typing import Any
 
-from . import names, settings
-from .replies import or_exit
+import triton_python_backend_utils as pb_utils
+
+from . import names, settings, ticket
+from .ledger import Ledger
+from .refusal import unavailable
+from .replies import or_exit, refuse
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
-        self._args = args
-        self._step = None if settings.read(settings.DecodeSettings, args).lazy else self._open()
+        self._args, self._settings = args, settings.read(settings.DecodeSettings, args)
+        self._step = None if self._settings.lazy else self._open()
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        with or_exit():
+        try:
             self._step = self._step or self._open()
+        except Exception as error:  # Most often, the GPU has no room for one more process.
+            pb_utils.Logger.log_error(f"{self._args['model_name']} did not load: {error}")
+            refusal = unavailable("the decoder for views and previews did not load; see the log")
+            Ledger.join(self._settings.ledger).leave(
+                ticket.place(ticket.of(each)) for each in requests
+            )
+            return [refuse(refusal) for _ in requests]
+        with or_exit():
             responses: list[Any] = self._step.execute(requests)
         return responses
 

@@ -12,8 +12,9 @@ from .faults import DAMAGED, NO_MEMORY
 from .jpeg import has_stray_marker
 from .names import ENCODED
 from .picture import Picture
+from .self_check import check_decoder, on_host
 from .settings import DecodeSettings
-from .warm_up import rehearsals
+from .warm_up import opposites, rehearsals
 
 
 def load_pipeline(settings: DecodeSettings, gpu: int | None) -> Pipeline:
@@ -52,6 +53,8 @@ class Decoder:
         first = [[self._sample] * settings.batch]
         for batch in first if gpu is None or settings.lazy else first + rehearsals(settings):
             self._run(batch, self._scratch.take(len(batch)))
+        turns = (opposites(settings.sample) * settings.batch)[: settings.batch + 1]
+        check_decoder(on_host(self.decode(turns[:-1])[0]), on_host(self.decode(turns[1:])[0]))
 
     def decode(self, pictures: list[Picture]) -> tuple[Rows, list[int]]:
         """The pixels, good until the next call, and each picture's fault: 0 for none."""

@@ -12,6 +12,7 @@ from .batch import Rows, Scratch
 from .names import PIXELS, PROBABILITIES
 from .padding import without_padding
 from .picture import Probabilities
+from .self_check import check_network
 from .settings import NetworkSettings
 
 _PROVIDER = "CUDAExecutionProvider"
@@ -35,6 +36,10 @@ class GpuNetwork:
             self._session = self._open(recorded=False)
         # The largest goes first, so that the others fit in the memory that it takes.
         self._plans = {size: self._plan(size) for size in sorted(settings.batch_sizes)[::-1]}
+        waves = np.sin(np.arange(3 * settings.size**2) / 9).astype(np.float16)
+        alike = np.tile(waves, settings.batch)
+        self._stream.copy(self._input.address, alike.ctypes.data, alike.nbytes)
+        check_network([self._classify(size).copy() for size in self._plans])
 
     def run(self, parts: list[Rows]) -> Probabilities:
         results = np.empty((sum(part.count for part in parts), self._settings.classes), np.float32)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from .picture import Picture
 from .settings import DecodeSettings
@@ -19,6 +19,12 @@ def rehearsals(settings: DecodeSettings) -> list[list[Picture]]:
     every = list(_variants(settings.sample, settings.batch_pixels // settings.batch))
     mixed = (every * settings.batch)[: settings.batch]
     return [*([each] * count for each in every for count in (settings.batch, 1)), mixed]
+
+
+def opposites(sample: str) -> list[Picture]:
+    """The sample, small, and its negative."""
+    image = Image.open(sample).resize((320, 240))
+    return [_saved(each, "JPEG", subsampling="4:4:4") for each in (image, ImageOps.invert(image))]
 
 
 def _variants(sample: str, pixels: int) -> Iterator[Picture]:
