@@ -22,8 +22,8 @@ from .connections import GrpcSender, HttpSender, Sender
 from .payloads import TOP_K, Request, Traffic, requests_for
 
 OUTCOMES = ("ok", "wrong", "hung", "other", *BY_CODE)
-_CLASS = re.compile(rb"\d\.\d{6}:(\d+):")
-_CODE = re.compile(rb"\b(%s): " % "|".join(BY_CODE).encode())
+_CLASS = re.compile(rb'(?:\d\.\d{6}:|"index":)(\d+)')
+_CODE = re.compile(rb'\b(%s)(?:: |")' % "|".join(BY_CODE).encode())
 _PATIENCE = 30.0
 _BURST = 32
 

@@ -46,7 +46,7 @@ class Benchmark:
 
     def default_server(self, repository: Path) -> None:
         before = meters.gpu_memory_mib() if self._on_gpu else 0
-        with Server(repository) as server:
+        with Server(repository, gateway=True) as server:
             self.figures["seconds_to_ready"] = round(server.seconds_to_ready, 1)
             # First of all, while every file and batch size is new to the server.
             callers = min(256, self._in_flight)
@@ -59,6 +59,7 @@ class Benchmark:
             for name, port, traffic in (
                 (report.OURS, server.http_port, http),
                 ("labelport, gRPC", server.grpc_port, grpc),
+                ("labelport, the gateway", server.port, replace(http, protocol="rest")),
                 (
                     f"labelport, HTTP, {_SEVERAL} a request",
                     server.http_port,

@@ -87,6 +87,19 @@ def test_a_rate_that_only_a_short_trial_holds_is_not_the_capacity():
     assert find_capacity(run, Plan(2, rate=10), Bounds(1)).capacity == 0
 
 
+def test_a_stall_in_one_trial_does_not_end_the_search():
+    plans = []
+
+    def run(plan):
+        plans.append(plan)
+        stalls = len(plans) == 1
+        return simulated(
+            plan, lambda due: 0.2 if plan.rate > 400 or (stalls and due > 1.9) else 0.01
+        )
+
+    assert 360 < find_capacity(run, Plan(2, rate=100), Bounds(100)).capacity <= 400
+
+
 def test_only_a_change_past_the_tolerance_is_a_regression():
     saved = {"achieved_rate": 100, "p50_ms": 50, "p99_ms": 100, "error_rate": 0}
     assert not regressions(saved | {"achieved_rate": 90, "p99_ms": 115}, saved, 0.2)
