@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import nullcontext
 from typing import Protocol, cast
 
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
@@ -41,11 +42,17 @@ class _HttpConnection(asyncio.Protocol):
 class HttpSender:
     """Opens as many connections as there are requests in flight, and keeps them."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, most: int = 0) -> None:
+        """With `most`, a request waits while that many connections are busy, as in a proxy."""
         self._port = port
         self._idle: list[_HttpConnection] = []
+        self._turns = asyncio.Semaphore(most) if most else nullcontext()
 
     async def send(self, wire: bytes) -> tuple[bool, bytes]:
+        async with self._turns:
+            return await self._send(wire)
+
+    async def _send(self, wire: bytes) -> tuple[bool, bytes]:
         loop = asyncio.get_running_loop()
         while self._idle and self._idle[-1].transport.is_closing():
             self._idle.pop()

@@ -37,6 +37,8 @@ class Shape:
     rate: float = 0
     ramp: float = 0
     warm_up: float = 0.5
+    # The most HTTP connections; 0 for as many as it takes.
+    connections: int = 0
 
 
 @dataclass(frozen=True)
@@ -143,8 +145,11 @@ class _Caller:
 
     async def run(self) -> list[tuple[float, float, int]]:
         share, shape = self._share, self._share.shape
-        kind = GrpcSender if share.traffic.protocol == "grpc" else HttpSender
-        sender: Sender = kind(share.port)
+        sender: Sender = (
+            GrpcSender(share.port)
+            if share.traffic.protocol == "grpc"
+            else HttpSender(share.port, shape.connections // share.of)
+        )
         tasks = {
             asyncio.create_task(self._repeat(sender, shape.ramp * caller / shape.in_flight))
             for caller in range(share.index, shape.in_flight, share.of)

@@ -54,7 +54,8 @@ class Trials:
         peak = run(self._full).images_per_second()
         calm = Shape(self._full.seconds / 3, rate=peak / 3, warm_up=0)
         before = run(calm)
-        flood = run(replace(self._full, in_flight=0, rate=self._args.times * peak))
+        rate, connections = self._args.times * peak, self._args.connections
+        flood = run(replace(self._full, in_flight=0, rate=rate, connections=connections))
         return {
             "peak": peak,
             "offered": round(len(flood.rows) / (self._full.seconds + self._full.warm_up)),
@@ -158,6 +159,7 @@ def main() -> None:
     parser.add_argument("--images", type=Path, required=True, help="a folder of JPEGs")
     parser.add_argument("--repository", type=Path, default=Path("model_repository"))
     parser.add_argument("--times", type=float, default=5, help="the overload, in multiples of peak")
+    parser.add_argument("--connections", type=int, default=0, help="the most that it opens")
     parser.add_argument("--soak-seconds", type=float, default=600)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):

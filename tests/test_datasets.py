@@ -168,7 +168,9 @@ def test_coco_gives_its_images_or_every_annotation(tmp_path):
     (tmp_path / "val2017/a.jpg").write_bytes(IMAGES[0])
     box = {"bbox": [10, 20, 4, 6], "category_id": 3}
     told = {
-        "annotations": [box | {"id": n, "image_id": image} for n, image in enumerate((1, 9, 1))],
+        "annotations": [
+            box | {"id": n, "image_id": image} for n, image in enumerate((1.0, 9, "1"))
+        ],
         "images": [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "gone.jpg"}],
         "categories": [{"id": 3, "name": "pizza"}],
     }

@@ -14,7 +14,7 @@ from rich.cells import cell_len, set_cell_size
 from labelport_client import async_client, contract
 
 from ..datasets import Item
-from ..datasets.item import Held
+from ..datasets.item import take
 from ..errors import CannotRun
 from ..jobs.asking import Ask, Row, rows_in_order
 from ..jobs.formats import as_json as json_of
@@ -96,12 +96,7 @@ def _shard(text: str) -> tuple[int, int]:
 async def _print(
     items: Iterator[Item], ask: Ask, concurrency: int, as_json: bool
 ) -> tuple[int, int]:
-    ahead: list[Item] = []
-    held = 0
-    # Some formats carry their images with them.
-    while len(ahead) < _LOOK_AHEAD and held < 64 << 20 and (item := next(items, None)):
-        ahead.append(item)
-        held += len(item.content.data) if isinstance(item.content, Held) else 0
+    ahead = take(items, _LOOK_AHEAD)
     more = list(islice(items, 1))
     width = min(
         _WIDEST_NAME,

@@ -25,13 +25,13 @@ def read(path: Path, options: SourceOptions, warn: Callable[[str], None]) -> Ite
     if not (options.boxes or options.needs_labels):
         yield from (item for _, item in images)
         return
-    names = {str(each.get("id")): str(each.get("name")) for each in _list(path, "categories")}
+    names = {_id(each.get("id")): str(each.get("name") or "") for each in _list(path, "categories")}
     # Annotations come in any order, and there may be millions. This database lies on disk.
     with closing(sqlite3.connect("")) as index:
         index.execute("CREATE TABLE boxes (image, box)")
         rows = (
             (
-                str(each.get("image_id")),
+                _id(each.get("image_id")),
                 json.dumps([each.get("id", at), each.get("bbox"), each.get("category_id")]),
             )
             for at, each in enumerate(_list(path, "annotations"))
@@ -50,12 +50,12 @@ def read(path: Path, options: SourceOptions, warn: Callable[[str], None]) -> Ite
 
 def _images(
     path: Path, options: SourceOptions, warn: Callable[[str], None]
-) -> Iterator[tuple[str, Item]]:
+) -> Iterator[tuple[int | str, Item]]:
     root = options.root
     for image in _list(path, "images"):
         name = str(image.get("file_name", ""))
         root = root or _root(path, name, warn)
-        yield str(image.get("id")), Item(name, File(located(str(root), name)))
+        yield _id(image.get("id")), Item(name, File(located(str(root), name)))
 
 
 def _root(path: Path, name: str, warn: Callable[[str], None]) -> Path:
@@ -72,15 +72,19 @@ def _root(path: Path, name: str, warn: Callable[[str], None]) -> Path:
     return next((each for each in folders[1:] if each.name != ".." and each.is_dir()), folders[0])
 
 
-def _box(stored: str, names: dict[str, str]) -> Box:
+def _id(told: object) -> int | str:
+    """1, 1.0 and "1" are the same id."""
+    text = str(told).removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 19 else text
+
+
+def _box(stored: str, names: dict[int | str, str]) -> Box:
     identity, sides, category = json.loads(stored)
     try:
         view = View.of_box(*map(float, sides))
     except (TypeError, ValueError):
         view = View(math.nan, math.nan, math.nan, math.nan)
-    return Box(
-        identity if isinstance(identity, int) else str(identity), view, names.get(str(category))
-    )
+    return Box(_id(identity), view, names.get(_id(category)) or None)
 
 
 def _list(path: Path, name: str) -> Iterator[dict[str, Any]]:

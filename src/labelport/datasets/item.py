@@ -2,10 +2,16 @@
 
 import os
 import stat
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from labelport_client import BadRequest, DamagedImage, LabelportError, View, sources
+
+from .raw_pixels import RawPixels
+
+_MOST_BYTES_TAKEN = 16 << 20
 
 
 class Content(Protocol):
@@ -90,6 +96,19 @@ class Unreadable(NamedTuple):
 
 def damaged(name: str, reason: str, label: str | None = None) -> Item:
     return Item(name, Unreadable(DamagedImage(reason)), label)
+
+
+def take(items: Iterator[Item], most: int) -> list[Item]:
+    """The next few. Some formats carry their images with them, and then fewer are taken."""
+    taken, held = [], 0
+    for item in islice(items, most):
+        taken.append(item)
+        content = item.content
+        held += len(content.data) if isinstance(content, Held) else 0
+        held += content.values.nbytes if isinstance(content, RawPixels) else 0
+        if held > _MOST_BYTES_TAKEN:
+            break
+    return taken
 
 
 def _is_special(path: str) -> bool:

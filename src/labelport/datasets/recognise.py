@@ -66,7 +66,7 @@ def _in_file(
         raise CannotRun(f"{path} is not a text table; save it as CSV")
     items = table.read(path, options, warn)
     if items is None and path.suffix.lower() in _TABLE_SUFFIXES:
-        raise CannotRun(f"no column of {path} names image files; see --file-column and --root")
+        raise CannotRun(f"no row of {path} names an image file; see --file-column and --root")
     return items
 
 

@@ -6,12 +6,12 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
-from itertools import islice
 from typing import Any
 
 from labelport_client import Client, Overloaded, Unauthorized, async_client, contract
 
 from ..datasets import Item
+from ..datasets.item import take
 from ..errors import CannotRun
 from ..machine.cores import usable_cores
 from . import worker
@@ -24,6 +24,8 @@ _QUICK, _SLOW = 0.7, 2.5
 # An image that fails this often on a server that is well gets its error row.
 _TRIES, _TRIES_TOGETHER = 4, 2
 _PAUSE = 0.25
+# A worker runs dry at the end of each chunk, so a chunk is many times what it has in flight.
+_ROUNDS = 16
 
 Chunk = tuple[list[Item], Future[tuple[list[Outcome], float]]]
 
@@ -37,9 +39,11 @@ class Runner:
         self.model_version = (
             info.version if info else client.classify(contract.PROBE_IMAGE).model_version
         )
-        concurrency = concurrency or (info.max_queue if info else async_client.CONCURRENCY)
+        concurrency = concurrency or (
+            max(1, info.max_queue * 3 // 4) if info else async_client.CONCURRENCY
+        )
         self._workers = min(concurrency, 8, max(2, usable_cores() // 2))
-        self._largest, self._size = min(256, concurrency // self._workers), 1
+        self._at_once, self._size = concurrency // self._workers, 1
 
     def run(self, items: Iterable[Item], ask: Ask, digest: Digest) -> Iterator[tuple[Item, Any]]:
         """Each item with `digest` of its rows, which a worker process works out."""
@@ -53,8 +57,8 @@ class Runner:
         try:
             while True:
                 self._watchdog.waiting_for = "the source to be read"
-                while len(window) < 2 * self._workers and (chunk := list(islice(rest, self._size))):
-                    window.append((chunk, self._pool.submit(worker.work, chunk)))
+                while len(window) < 2 * self._workers and (chunk := take(rest, self._size)):
+                    window.append((chunk, self._submit(chunk)))
                 if not window:
                     return
                 chunk, future = window.popleft()
@@ -71,6 +75,9 @@ class Runner:
                 process.kill()
             self._pool.shutdown(cancel_futures=True)
 
+    def _submit(self, chunk: list[Item]) -> Future[tuple[list[Outcome], float]]:
+        return self._pool.submit(worker.work, chunk, self._at_once)
+
     def _wait(
         self, chunk: list[Item], future: Future[tuple[list[Outcome], float]]
     ) -> list[Outcome]:
@@ -86,7 +93,7 @@ class Runner:
         if seconds > _SLOW or any(each.setback for each in outcomes):
             self._size = max(1, min(self._size, len(chunk) // 2))
         elif seconds < _QUICK and len(chunk) == self._size:
-            self._size = min(self._largest, 2 * self._size)
+            self._size = min(_ROUNDS * self._at_once, 2 * self._size)
         return outcomes
 
     def _settle(self, chunk: list[Item], outcomes: list[Outcome]) -> list[Outcome]:
@@ -105,9 +112,7 @@ class Runner:
             # If one of them brings the server down, the others must not share its blame.
             again = again[:1] if tries[again[0]] >= _TRIES_TOGETHER else again
             items = [chunk[at] for at in again]
-            for at, outcome in zip(
-                again, self._wait(items, self._pool.submit(worker.work, items)), strict=True
-            ):
+            for at, outcome in zip(again, self._wait(items, self._submit(items)), strict=True):
                 outcomes[at] = outcome
                 tries[at] += not isinstance(outcome.setback, Overloaded)
                 if not outcome.setback:

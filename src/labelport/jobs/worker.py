@@ -66,15 +66,17 @@ def start(ask: Ask, digest: Digest) -> None:
     loop.set_default_executor(ThreadPoolExecutor(_READERS))
     _state = (loop, ask.async_client(retries=1), ask, digest)
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
-def work(items: list[Item]) -> tuple[list[Outcome], float]:
+def work(items: list[Item], at_once: int) -> tuple[list[Outcome], float]:
     """An outcome an item, and the seconds that they took together."""
     loop, client, ask, digest = _state
 
+    turns = asyncio.Semaphore(at_once)
+
     async def one(item: Item) -> Outcome:
-        rows = await rows_for(client, item, ask, _reader.read)
+        async with turns:
+            rows = await rows_for(client, item, ask, _reader.read)
         setbacks = (Overloaded, Unavailable, Timeout, Unauthorized)
         setback = next((row.error for row in rows if isinstance(row.error, setbacks)), None)
         versions = {row.predictions.model_version for row in rows if row.predictions}
