@@ -19,7 +19,8 @@ from .janitor import sweep
 from .stage import Stage
 
 _SET_PARENT_DEATH_SIGNAL = 1
-_REAPED_WITHIN = 0.7
+# A process that holds a GPU looks dead for a while before it can be reaped.
+_REAPED_WITHIN, _UNLOADED_WITHIN = 0.3, 15.0
 _INFORMATION = re.compile(r"I\d{4} ")
 _ENTRY = re.compile(r"[IWE]\d{4} ")
 # Triton says these on every machine without a GPU, or without its data-centre tools.
@@ -39,6 +40,7 @@ class Triton:
         self._log: deque[str] = deque(maxlen=400)
         self._backends: list[psutil.Process] = []
         self._dead_since: dict[int, float] = {}
+        self.is_updating = False
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             command,
@@ -90,7 +92,8 @@ class Triton:
         now = time.monotonic()
         zombies = (each for each in self._backends if _status(each) == psutil.STATUS_ZOMBIE)
         self._dead_since = {each.pid: self._dead_since.get(each.pid, now) for each in zombies}
-        if any(now - since > _REAPED_WITHIN for since in self._dead_since.values()):
+        patience = _UNLOADED_WITHIN if self.is_updating else _REAPED_WITHIN
+        if any(now - since > patience for since in self._dead_since.values()):
             return "a backend process died"
         return None
 

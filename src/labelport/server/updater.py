@@ -48,6 +48,7 @@ class Updater:
                 )
             old, new = self._stage.version, next(self._numbers)
             outcome: dict[str, Any] = {}
+            triton.is_updating = True
             try:
                 deployment = self._fit(Path(source))
                 self._load_beside(admin, old, new, deployment)
@@ -68,6 +69,7 @@ class Updater:
                 triton.kill()
             self._stage.staged.forget(new if self._stage.version == old else old)
             triton.note_backends()
+            triton.is_updating = False
             return line.tell(**outcome)
 
     def _fit(self, source: Path) -> Deployment:
