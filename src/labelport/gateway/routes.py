@@ -12,7 +12,7 @@ from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from labelport_client import BadRequest, LabelportError, Predictions, TooLarge, View
+from labelport_client import BadRequest, LabelportError, Predictions, TooLarge, Unavailable, View
 from labelport_client.views import views_from_text
 
 from . import schemas
@@ -105,11 +105,12 @@ def add_routes(app: FastAPI, upstream: Upstream) -> None:
     ) -> Response:
         """What the network gets: a NumPy `.npy` file of normalized [n, 3, size, size] floats."""
         data = await one_image(request, upstream)
-        model = await upstream.call(client.model_info)
-        side = size or (model.size if model else 0)
+        if (model := upstream.model) is None:
+            raise Unavailable("the model is not running, or its repository has no previews")
+        side = size or model.size
         if len(views) * side**2 > _MOST_PIXELS:
             raise TooLarge(f"at a size of {side}, ask for {_MOST_PIXELS // side**2} views at most")
-        if model and model.hardware_decoder and size is None:
+        if model.hardware_decoder and size is None:
             # That decoder can show another caller's pixels. A size picks the pipeline without it.
             size = model.size
         request.scope["visit"].count(len(views) or 1)
