@@ -15,7 +15,7 @@ serve: install
 install: $(VENV)/.has-$(SERVER)
 
 test: install $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -16,6 +16,12 @@ from .support import SMALL_MODEL, labelport
 SHARED = Path(os.environ.get("LABELPORT_TEST_DATA", Path(__file__).parents[2] / "shared"))
 
 
+def pytest_collection_modifyitems(items):
+    """The files with a few long tests go first, so that no core idles at the end."""
+    long = ("test_update.py", "test_replicas.py", "test_server.py", "test_build.py")
+    items.sort(key=lambda item: item.path.name not in long)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not find_gpus().usable:
         pytest.skip("needs an NVIDIA GPU")

@@ -36,6 +36,8 @@ def page(browser):
     page.on("request", lambda request: requested.append(request.url))
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog))
+    # Playwright starts to catch the file dialog a moment after it is first asked to.
+    page.on("filechooser", lambda _: None)
     yield page
     context.close()
     assert not faults

@@ -11,6 +11,7 @@ import re
 import socket
 import struct
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,15 +58,22 @@ class Line:
 def listening(repository: Path, converse: Callable[[Line], None]) -> Iterator[None]:
     """Call `converse` on another thread, for one caller at a time."""
 
+    def answer(line: Line) -> None:
+        if line.user in (0, os.geteuid()):
+            converse(line)
+        else:
+            line.hear()
+            line.tell(error="the server belongs to another user; run this as that user")
+
     def accept() -> None:
         with suppress(OSError):
             while True:
                 with Line(listener.accept()[0]) as line:
-                    if line.user in (0, os.geteuid()):
-                        converse(line)
-                    else:
-                        line.hear()
-                        line.tell(error="the server belongs to another user; run this as that user")
+                    try:
+                        answer(line)
+                    except Exception:  # The next update must still find someone listening.
+                        traceback.print_exc()
+                        line.tell(error="the server failed; its log has the cause")
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"\0{_prefix(repository)}{os.urandom(8).hex()}")
