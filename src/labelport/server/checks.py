@@ -1,5 +1,6 @@
 """What the server needs of a machine, and how to mend what is missing."""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -77,6 +78,13 @@ def server_checks() -> Iterator[Check]:
         f"install it (apt install libpython{version}), or use a Python built with --enable-shared",
     )
     if is_linux:
+        writable = os.access("/tmp", os.W_OK)
+        yield Check(
+            "/tmp",
+            writable,
+            "writable" if writable else "not writable",
+            "Triton writes there whatever TMPDIR says; in Docker, pass --tmpfs /tmp:exec",
+        )
         free = shutil.disk_usage("/dev/shm").free >> 20
         yield Check(
             "shared memory",
