@@ -5,7 +5,6 @@ import gc
 import multiprocessing
 import random
 import re
-import resource
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +15,7 @@ import numpy as np
 import uvloop
 from numpy.typing import NDArray
 
+from labelport.machine import open_files
 from labelport_client.errors import BY_CODE
 
 from .connections import GrpcSender, HttpSender, Sender
@@ -115,8 +115,7 @@ class _Share:
 
 
 def _prepare(traffic: Traffic) -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    open_files.allow_the_most()
     requests_for(traffic)
     gc.collect()
     gc.freeze()

@@ -1,6 +1,5 @@
 """`labelport load` and the locustfile: on the real server, and on a stub with known delays."""
 
-import csv
 import json
 import re
 import subprocess
@@ -149,12 +148,6 @@ def test_what_cannot_work_fails_at_once_with_its_cause(tiny, tmp_path):
         (["--report", tmp_path / "no/folder.html"], "--report"),
     ):
         assert cause in one_line_error("load", *flags)
-
-
-def totals(prefix):
-    with open(f"{prefix}_stats.csv") as file:  # noqa: PTH123
-        row = list(csv.DictReader(file))[-1]
-    return int(row["Request Count"]), int(row["Failure Count"])
 
 
 def test_plain_locust_runs_in_several_processes(tiny, images, tmp_path):

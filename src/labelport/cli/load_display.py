@@ -24,7 +24,7 @@ class LiveDisplay:
     def __init__(self) -> None:
         self._console = Console(stderr=True)
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
-        self._shown_at, self._line = 0.0, ""
+        self._shown_at = 0.0
 
     @contextmanager
     def of(self, plan: Plan) -> Iterator[None]:

@@ -7,11 +7,11 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from labelport_client import BadRequest, NotAnImage, Predictions, contract
+from labelport_client import BadRequest, NotAnImage, contract
 
 from . import schemas
 from .failures import ModelNotFound, ModelVersionNotFound
-from .routes import one_image
+from .routes import classify_image, one_image
 from .uploads import Upload, read_body
 from .upstream import Upstream
 
@@ -22,10 +22,7 @@ _DESCRIBED = {"tags": ["Drop-in"], "openapi_extra": schemas.takes_images(None)["
 
 
 def add_routes(app: FastAPI, upstream: Upstream) -> None:
-    async def classify(request: Request, data: bytes, top_k: int) -> Predictions:
-        found = await upstream.call(partial(upstream.client.classify, data, top_k))
-        request.scope["visit"].model_version = found.model_version
-        return found
+    classify = partial(classify_image, upstream)
 
     @app.post("/", include_in_schema=False)
     @app.post("/predict", **_DESCRIBED)

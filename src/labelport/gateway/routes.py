@@ -16,7 +16,6 @@ from labelport_client import BadRequest, LabelportError, Predictions, TooLarge, 
 from labelport_client.views import views_from_text
 
 from . import schemas
-from .guard import Visit
 from .uploads import Upload, UploadLimits, read_uploads
 from .upstream import Upstream
 
@@ -52,6 +51,20 @@ async def one_image(request: Request, upstream: Upstream) -> bytes:
         raise BadRequest("this route takes one file; send several to /v1/classify/batch")
     request.scope["visit"].count(1)
     return first.content(limits)
+
+
+async def classify_image(
+    upstream: Upstream,
+    request: Request,
+    data: bytes,
+    top_k: int,
+    five_crop: bool = False,
+    quality: int | None = None,
+) -> Predictions:
+    work = partial(upstream.client.classify, data, top_k, five_crop=five_crop, jpeg_quality=quality)
+    found = await upstream.call(work)
+    request.scope["visit"].model_version = found.model_version
+    return found
 
 
 def add_routes(app: FastAPI, upstream: Upstream) -> None:
@@ -151,19 +164,12 @@ async def _answer(
     *,
     batch: bool = False,
 ) -> Response:
-    visit: Visit = request.scope["visit"]
     limits = await upstream.limits()
     uploads = await read_uploads(request, limits, batch=batch)
-    visit.count(len(uploads))
-
-    async def classify(data: bytes) -> Predictions:
-        work = partial(
-            upstream.client.classify, data, top_k, five_crop=five_crop, jpeg_quality=quality
-        )
-        found = await upstream.call(work)
-        visit.model_version = found.model_version
-        return found
-
+    request.scope["visit"].count(len(uploads))
+    classify = partial(
+        classify_image, upstream, request, top_k=top_k, five_crop=five_crop, quality=quality
+    )
     if not batch and len(uploads) == 1:
         return JSONResponse(_as_json(await classify(uploads[0].content(limits))))
     turns = asyncio.Semaphore(_AT_ONCE)

@@ -9,9 +9,7 @@ from labelport_client import ModelInfo, Unavailable, contract
 
 from . import schemas, telemetry
 from .board import Board
-from .upstream import Upstream
-
-_NOT_RUNNING = "the model is not running; try again shortly"
+from .upstream import NOT_RUNNING, Upstream
 
 
 def add_routes(app: FastAPI, upstream: Upstream, board: Board) -> None:
@@ -26,7 +24,7 @@ def add_routes(app: FastAPI, upstream: Upstream, board: Board) -> None:
     async def ready() -> dict[str, str]:
         """An image can be classified right now."""
         if not await upstream.is_ready():
-            raise Unavailable("the gateway is stopping" if board.draining else _NOT_RUNNING)
+            raise Unavailable("the gateway is stopping" if board.draining else NOT_RUNNING)
         return {"status": "ready"}
 
     @app.get("/v1/model", tags=["Status"], response_model=ModelInfo, openapi_extra=schemas.SECURITY)
@@ -35,14 +33,14 @@ def add_routes(app: FastAPI, upstream: Upstream, board: Board) -> None:
         try:
             info = await upstream.client.model_info()
         except Unavailable:
-            raise Unavailable(_NOT_RUNNING) from None
+            raise Unavailable(NOT_RUNNING) from None
         return JSONResponse(asdict(info) if info else {})
 
     @app.get("/v1/statistics", tags=["Status"], openapi_extra=schemas.SECURITY)
     async def statistics() -> Response:
         """Triton's statistics for each step, as it gives them."""
         if (told := await upstream.statistics()) is None:
-            raise Unavailable(_NOT_RUNNING)
+            raise Unavailable(NOT_RUNNING)
         return Response(told, media_type="application/json")
 
     @app.get("/metrics", tags=["Status"], response_class=Response, openapi_extra=schemas.SECURITY)

@@ -25,6 +25,8 @@ from .uploads import UploadLimits
 
 T = TypeVar("T")
 
+NOT_RUNNING = "the model is not running; try again shortly"
+
 # Triton's own queue timeout is what ends a long wait. This is for a Triton that has frozen.
 _PATIENCE = 120.0
 _PROBE_PATIENCE, _PROBE_FRESH = 3.0, 0.2
@@ -56,7 +58,7 @@ class Upstream:
             if isinstance(error, Unavailable):
                 self._ready_until = 0
                 telemetry.log(level="warning", message=error.message)
-                raise Unavailable("the model is not running; try again shortly") from None
+                raise Unavailable(NOT_RUNNING) from None
             raise
         telemetry.count_image(telemetry.OK)
         self._board.note_answer()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import socket
 import subprocess
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import CannotRun
+from ..machine import open_files
 from .board import Board
 from .listening import url_of
 from .settings import GatewaySettings
@@ -38,8 +38,7 @@ class Workers:
         self._never_started = False
 
     def __enter__(self) -> Self:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        open_files.allow_the_most()
         self._folder = Path(tempfile.mkdtemp(prefix="labelport-gateway-"))
         self._board = Board(self._folder, self._settings.workers)
         self._processes = [self._start(worker) for worker in range(self._settings.workers)]

@@ -1,7 +1,6 @@
 """Keep one deployment serving until told to stop."""
 
 import http.client
-import resource
 import signal
 import tempfile
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 from labelport_client import Client
 
 from ..errors import CannotRun
+from ..machine import open_files
 from ..machine.gpus import find_gpus
 from ..repository.sample import photo_like_jpeg
 from ..runtime.health import why_it_cannot_classify
@@ -58,9 +58,7 @@ class Supervisor:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: self.stop())
-        # Each connection is a file to Triton, which inherits this limit. The usual one is 1024.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        open_files.allow_the_most()
         folder = Path(tempfile.mkdtemp(prefix="labelport-"))
         with janitor(folder) as watch:
             stage = Stage(folder, deployment)

@@ -76,12 +76,11 @@ class Triton:
             ]
 
     def backends_of(self, model: str) -> list[psutil.Process]:
-        found = []
+        found, folder = [], f"{self._stage.models / model}/"
         for backend in self._backends:
             with suppress(psutil.Error):
-                found += [backend] * (
-                    f"{self._stage.models / model}/" in " ".join(backend.cmdline())
-                )
+                if folder in " ".join(backend.cmdline()):
+                    found.append(backend)
         return found
 
     def fault(self) -> str | None:
