@@ -11,9 +11,11 @@ import argparse
 import http.client
 import json
 import os
+import re
 import signal
 import sys
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -23,6 +25,7 @@ _PIXEL = bytes.fromhex(
 )
 # The kernel keeps 15 characters of a process's name.
 _STUB = "triton_python_backend_stub"[:15]
+_HTTP_PORT, _USUAL_PORT = re.compile(rb"--http-port[=\0](\d+)"), 8000
 
 
 def servers_with_a_dead_backend() -> set[int]:
@@ -36,6 +39,15 @@ def servers_with_a_dead_backend() -> set[int]:
         if name == _STUB and state == "Z" and int(parent) > 1:
             found.add(int(parent))
     return found
+
+
+def _serves(server: int, url: str) -> bool:
+    """Outside a container, other Tritons can be seen too."""
+    try:
+        flag = _HTTP_PORT.search(Path(f"/proc/{server}/cmdline").read_bytes())
+    except OSError:
+        return False
+    return (int(flag[1]) if flag else _USUAL_PORT) == (urllib.parse.urlsplit(url).port or 80)
 
 
 def why_it_cannot_classify(url: str, timeout: float) -> str | None:
@@ -55,10 +67,10 @@ def why_it_cannot_classify(url: str, timeout: float) -> str | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Check that labelport can classify an image.")
-    parser.add_argument("url", nargs="?", default="http://127.0.0.1:8000")
+    parser.add_argument("url", nargs="?", default=f"http://127.0.0.1:{_USUAL_PORT}")
     parser.add_argument("--mend", action="store_true", help="end Triton if a backend has died")
     args = parser.parse_args()
-    if servers := servers_with_a_dead_backend():
+    if servers := [each for each in servers_with_a_dead_backend() if _serves(each, args.url)]:
         for server in servers if args.mend else ():
             os.kill(server, signal.SIGKILL)
         sys.exit("a backend process has died")
