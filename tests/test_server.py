@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -129,6 +130,24 @@ def test_a_signal_lets_requests_finish_and_leaves_nothing(cpu_repository, layout
     assert not any(region.exists() for region in regions)
 
 
+def test_a_signal_lets_through_what_still_waits_in_tritons_queue(tiny_repository):
+    def waiting():
+        metrics = urllib.request.urlopen(f"http://127.0.0.1:{server.metrics_port}/metrics").read()
+        return int(re.search(rb'pending_request_count{model="classify".*} (\d+)', metrics)[1])
+
+    with Server(tiny_repository, "--layout", "fused") as server:
+        stock, engine, futures = Stock(server), server.backend("fused"), []
+        engine.suspend()
+        try:
+            wait_for(lambda: futures.append(stock.start(jpeg())) or waiting() >= 8, "a queue")
+            server.process.terminate()
+            time.sleep(2)
+        finally:
+            engine.resume()
+        assert server.process.wait(60) == 0
+        assert [str(future.exception()) for future in futures] == ["None"] * len(futures)
+
+
 def test_nothing_outlives_sigkill(cpu_repository):
     with Server(cpu_repository, gateway=True) as server:
         family, regions = server.family(), server.shared_memory()
@@ -155,7 +174,8 @@ def test_service_comes_back_after_a_process_is_killed_under_load(cpu_repository,
         Client(server.grpc_url, retries=0) as client,
         ThreadPoolExecutor(16) as pool,
     ):
-        expected = call(client)
+        wait_for(client.is_ready, "the client to connect")
+        expected = client.classify(jpeg())[0].index
         for count, victim in enumerate(victims, 1):
             futures = [pool.submit(call, client) for _ in range(48)]
             futures[0].result()
@@ -164,7 +184,7 @@ def test_service_comes_back_after_a_process_is_killed_under_load(cpu_repository,
             assert outcomes == {expected, "unavailable"}
             wait_for(lambda n=count: server.log.count("Serving again") == n, "the restart")
             wait_for(client.is_ready, "the client to reconnect")
-            assert call(client) == expected
+            assert client.classify(jpeg())[0].index == expected
         assert len(server.shared_memory()) == len(server.triton().children())
 
 
@@ -208,7 +228,7 @@ def test_a_frozen_backend_never_mixes_up_answers(cpu_repository):
             assert client.classify(jpeg(5))[0].index == expected[5].argmax()
 
 
-def test_the_container_health_check_fails_while_a_backend_is_dead(cpu_repository):
+def test_the_container_health_check_fails_while_a_backend_is_dead(cpu_repository, fused):
     script = cpu_repository / "admit/1/labelport_runtime/health.py"
     with Server(cpu_repository) as server:
         command = [sys.executable, "-I", script, server.http_url]
@@ -221,6 +241,9 @@ def test_the_container_health_check_fails_while_a_backend_is_dead(cpu_repository
             wait_for(lambda: not living([backend]), "the backend to die")
             assert urllib.request.urlopen(f"{server.http_url}/v2/health/ready").status == 200
             assert "died" in subprocess.run(command, capture_output=True, text=True).stderr
+            neighbour = [*command[:-1], "--mend", fused.http_url]
+            assert subprocess.run(neighbour).returncode == 0
+            assert living([server.triton()])
         finally:
             server.family()[0].resume()
         wait_for(lambda: "Serving again" in server.log, "the restart")

@@ -1,6 +1,8 @@
 """Keep one deployment serving until told to stop."""
 
 import http.client
+import json
+import selectors
 import signal
 import tempfile
 import time
@@ -14,6 +16,7 @@ from ..errors import CannotRun
 from ..machine import open_files
 from ..machine.gpus import find_gpus
 from ..repository.sample import photo_like_jpeg
+from ..runtime import names
 from ..runtime.health import why_it_cannot_classify
 from ..runtime.ledger import Ledger
 from . import control
@@ -28,8 +31,11 @@ from .watch import Watch
 
 _POLL = 0.2
 _START_LIMIT = 900.0
-# Requests that Triton has taken and `admit` has not yet seen, and answers on their way out.
+# Requests on their way in, and answers on their way out.
 _SETTLE = 0.5
+_NO_IMAGE = json.dumps(
+    {"inputs": [{"name": names.IMAGE, "datatype": "UINT8", "shape": [1, 1], "data": [0]}]}
+).encode()
 _LOSSY = (
     "Warning: this system keeps labelport from mending Triton's HTTP reply queue (in Docker, add "
     "the SYS_PTRACE capability). With over 256 HTTP requests in flight, replies can be lost."
@@ -163,10 +169,21 @@ class Supervisor:
                 hold.getresponse().read()
                 triton.interrupt()
             time.sleep(_SETTLE)
+            with suppress(OSError, http.client.HTTPException):
+                # The ledger does not know what still waits in Triton's own queue. This request
+                # is refused as soon as its turn comes, which is after theirs.
+                hold.request("POST", f"/v2/models/{names.CLASSIFY}/infer", _NO_IMAGE)
+                with selectors.DefaultSelector() as reply:
+                    reply.register(hold.sock, selectors.EVENT_READ)
+                    self._wait_until(lambda: bool(reply.select(0)), triton)
+            time.sleep(_POLL)
             ledger.close_door()
-            while not self.is_hurried() and not triton.fault() and not ledger.is_idle():
-                time.sleep(_POLL / 4)
+            self._wait_until(ledger.is_idle, triton)
             time.sleep(_SETTLE)
+
+    def _wait_until(self, done: Callable[[], bool], triton: Triton) -> None:
+        while not self.is_hurried() and not triton.fault() and not done():
+            time.sleep(_POLL / 4)
 
     def _pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds
