@@ -16,18 +16,13 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import CannotRun
-from ..machine import open_files
+from ..machine import children, open_files
 from .board import Board
 from .listening import url_of
 from .settings import GatewaySettings
 
 _POLL = 0.05
-_TUNING = {
-    "OPENBLAS_NUM_THREADS": "1",
-    # Left to itself, glibc hands the memory of each upload back, and faults it in again.
-    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
+_TUNING = {"OPENBLAS_NUM_THREADS": "1", **children.keep_freed_memory(block_mib=4)}
 
 
 class Workers:

@@ -13,6 +13,7 @@ from labelport_client import Client, Overloaded, Unauthorized, async_client, con
 from ..datasets import Item
 from ..datasets.item import take
 from ..errors import CannotRun
+from ..machine import children
 from ..machine.cores import usable_cores
 from . import worker
 from .asking import Ask
@@ -48,8 +49,7 @@ class Runner:
     def run(self, items: Iterable[Item], ask: Ask, digest: Digest) -> Iterator[tuple[Item, Any]]:
         """Each item with `digest` of its rows, which a worker process works out."""
         self._url, self._size, rest = ask.url, 1, iter(items)
-        # Left to itself, glibc hands the memory of each file back, and faults it in again.
-        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(4 << 20), MALLOC_TRIM_THRESHOLD_=str(64 << 20))
+        os.environ.update(children.keep_freed_memory(block_mib=4))
         context = multiprocessing.get_context("spawn")
         self._pool = ProcessPoolExecutor(self._workers, context, worker.start, (ask, digest))
         window: deque[Chunk] = deque()

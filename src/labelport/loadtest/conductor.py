@@ -5,10 +5,8 @@ It passes messages from standard input on to the workers, and their tallies to s
 
 import locust  # isort: skip  # It must patch the standard library first.
 
-import ctypes
 import os
 import resource
-import signal
 import subprocess
 import sys
 import time
@@ -22,10 +20,10 @@ from locust.env import Environment
 
 from labelport_client import contract
 
+from ..machine import children
 from .messages import TALLY
 from .users import ImageUser
 
-_SET_PARENT_DEATH_SIGNAL = 1
 _LONGEST_START = 120.0
 
 
@@ -62,12 +60,11 @@ def _start_worker(port: int) -> "subprocess.Popen[bytes]":
         "--worker",
         "--loglevel=ERROR",
     ]
-    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "locust", *flags],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
-        preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
+        preexec_fn=children.die_with_parent(),
     )
 
 

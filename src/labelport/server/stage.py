@@ -13,7 +13,7 @@ import venv
 from pathlib import Path
 
 from ..errors import CannotRun
-from ..machine import libraries
+from ..machine import children, libraries
 from ..repository.folders import copy_runtime, model_file
 from .fitted import Deployment as Deployment
 from .staged_models import StagedModels
@@ -55,9 +55,7 @@ class Stage:
             "LD_LIBRARY_PATH": _before("LD_LIBRARY_PATH", folders),
             # numpy would start a thread a core in every process, for work that we never give it.
             "OPENBLAS_NUM_THREADS": "1",
-            # Left to itself, glibc hands the memory of each batch back, and faults it in again.
-            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-            "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+            **children.keep_freed_memory(block_mib=32),
         }
         if not self.deployment.spec.on_gpu:
             settings["CUDA_VISIBLE_DEVICES"] = ""

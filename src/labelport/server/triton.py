@@ -1,6 +1,5 @@
 """One run of tritonserver: start it, see whether it is well, end it."""
 
-import ctypes
 import http.client
 import re
 import signal
@@ -14,11 +13,11 @@ from typing import IO
 
 import psutil
 
+from ..machine import children
 from .addresses import Addresses
 from .janitor import sweep
 from .stage import Stage
 
-_SET_PARENT_DEATH_SIGNAL = 1
 # A process that holds a GPU looks dead for a while before it can be reaped.
 _REAPED_WITHIN, _UNLOADED_WITHIN = 0.3, 15.0
 _INFORMATION = re.compile(r"I\d{4} ")
@@ -41,7 +40,6 @@ class Triton:
         self._backends: list[psutil.Process] = []
         self._dead_since: dict[int, float] = {}
         self.is_updating = False
-        prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             command,
             env=stage.environment(),
@@ -51,7 +49,7 @@ class Triton:
             errors="replace",
             # Ctrl-C must reach the supervisor alone, which lets the requests finish first.
             start_new_session=True,
-            preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
+            preexec_fn=children.die_with_parent(),
         )
         self.pid = self._process.pid
         self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
