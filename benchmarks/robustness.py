@@ -48,17 +48,19 @@ class Trials:
 
     def overload(self, server: Server) -> Figures:
         answers = answers_at_rest(server.http_url, self._traffic.files)
-        run = partial(
-            self._generator.run, server.http_port, replace(self._traffic, answers=answers)
-        )
+        protocol = self._args.protocol
+        port = server.grpc_port if protocol == "grpc" else server.http_port
+        traffic = replace(self._traffic, protocol=protocol, answers=answers)
+        run = partial(self._generator.run, port, traffic)
         peak = run(self._full).images_per_second()
         calm = Shape(self._full.seconds / 3, rate=peak / 3, warm_up=0)
         before = run(calm)
         rate, connections = self._args.times * peak, self._args.connections
-        flood = run(replace(self._full, in_flight=0, rate=rate, connections=connections))
+        seconds = self._args.flood_seconds
+        flood = run(Shape(seconds, rate=rate, warm_up=seconds / 5, connections=connections))
         return {
             "peak": peak,
-            "offered": round(len(flood.rows) / (self._full.seconds + self._full.warm_up)),
+            "offered": round(len(flood.rows) / (seconds + flood.shape.warm_up)),
             "goodput_share": round(flood.images_per_second() / peak, 2),
             "accepted": flood.summary(),
             "refusal_ms": {
@@ -160,11 +162,17 @@ def main() -> None:
     parser.add_argument("--repository", type=Path, default=Path("model_repository"))
     parser.add_argument("--times", type=float, default=5, help="the overload, in multiples of peak")
     parser.add_argument("--connections", type=int, default=0, help="the most that it opens")
+    parser.add_argument("--protocol", choices=["http", "grpc"], default="http", help="of overload")
+    parser.add_argument("--flood-seconds", type=float, default=15)
+    parser.add_argument("--layout", choices=["auto", "ensemble", "fused"], default="auto")
     parser.add_argument("--soak-seconds", type=float, default=600)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    with Generator(max(1, usable_cores() // 4)) as generator, Server(args.repository) as server:
+    with (
+        Generator(max(1, usable_cores() // 4)) as generator,
+        Server(args.repository, f"--layout={args.layout}") as server,
+    ):
         trials = Trials(args, generator)
         for part in args.parts or parts:
             print(json.dumps({part: getattr(trials, part)(server)}), flush=True)
