@@ -9,13 +9,14 @@ from benchmarks.serving import Server, wait_for
 from labelport.runtime import ledger
 from labelport.runtime.ledger import Ledger, Place
 from labelport_client import Client
+from labelport_client.transports.triton import translate
 
 from .support import Stock, jpeg
 
 
 def codes(futures):
     errors = [future.exception() for future in futures]
-    return [error.message().split(":")[0].split()[-1] if error else "ok" for error in errors]
+    return [translate(error.message(), None, "").code if error else "ok" for error in errors]
 
 
 @pytest.mark.parametrize("layout", ["ensemble", "fused"])
@@ -30,6 +31,20 @@ def test_the_excess_is_refused_and_every_place_comes_back(cpu_repository, layout
         assert codes([stock.start(data) for _ in range(8)]) == ["ok"] * 8
         with Client(server.http_url, retries=12) as client:
             assert not any(result.error for result in client.classify_many([data] * 32))
+
+
+def test_the_excess_is_refused_while_every_front_waits_for_the_engine(tiny_repository):
+    with Server(tiny_repository, "--layout", "fused", "--max-queue", "8") as server:
+        stock, engine, futures = Stock(server), server.backend("fused"), []
+        engine.suspend()
+        try:
+            for _ in range(40):
+                futures.append(stock.start(jpeg()))
+                time.sleep(0.02)
+            assert codes([stock.start(jpeg(), timeout=5)]) == ["overloaded"]
+        finally:
+            engine.resume()
+        assert set(codes(futures)) == {"ok", "overloaded"}
 
 
 @pytest.mark.parametrize("layout", ["ensemble", "fused"])

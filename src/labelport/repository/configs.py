@@ -108,7 +108,7 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
     )
     tell(front, admit_settings(spec, local.tuning, str(local.ledger)))
     if local.tuning.front_batch:
-        # Python cannot refuse a GPU's excess as fast as it comes, so Triton's queue does.
+        # A front refuses nothing while it waits for the engine, so Triton's queue has to.
         front.dynamic_batching.preferred_batch_size.append(local.tuning.front_batch)
         _bound_queue(front, spec, local.tuning)
     # With no shape fixed, an update to another model leaves this config, and the engine, alone.

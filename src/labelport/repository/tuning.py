@@ -43,6 +43,7 @@ def for_cpu(cores: int, *, fused: bool) -> Tuning:
         decode_threads=min(4, max(1, cores // 2)),
         network_instances=sessions,
         network_threads=cores // sessions,
+        front_batch=8 if fused else 0,
     )
 
 
