@@ -58,9 +58,9 @@ def test_percentiles_merged_from_two_workers_match_known_delays(load, scheme):
         run = load(getattr(stub, scheme), "--rate=200", "--duration=2", "--processes=2")
     # Some 40 are in flight at once, so a client that sent a few at a time would be seconds late.
     assert (run["requests"], run["offered_rate"], run["errors"]) == (400, 200, 0)
-    assert 99 <= run["p50_ms"] < 300
-    assert 399 <= run["p90_ms"] < 650
-    assert 899 <= run["p99_ms"] < 1300
+    assert 99 <= run["p50_ms"] < 200
+    assert 399 <= run["p90_ms"] < 500
+    assert 899 <= run["p99_ms"] < 1000
 
 
 def test_a_frozen_server_shows_in_p99_and_fails_the_bound(tiny, images):
