@@ -103,14 +103,12 @@ def local_fused(spec: Spec, local: Local) -> list[Config]:
         max_batch_size=MOST_IMAGES,
         input=[parts.files(names.IMAGE)],
         output=[parts.labelled(spec)],
-        dynamic_batching={},
+        dynamic_batching={"preferred_batch_size": [local.tuning.front_batch]},
         instance_group=parts.instances(local.tuning.admit_instances, on_gpu=False),
     )
     tell(front, admit_settings(spec, local.tuning, str(local.ledger)))
-    if local.tuning.front_batch:
-        # A front refuses nothing while it waits for the engine, so Triton's queue has to.
-        front.dynamic_batching.preferred_batch_size.append(local.tuning.front_batch)
-        _bound_queue(front, spec, local.tuning)
+    # A front refuses nothing while it waits for the engine, so Triton's queue has to.
+    _bound_queue(front, spec, local.tuning)
     # With no shape fixed, an update to another model leaves this config, and the engine, alone.
     fused = triton.ModelConfig(
         name=names.FUSED,

@@ -23,8 +23,8 @@ class Tuning:
     batch_sizes: tuple[int, ...] = ()
     # The decoded pixels that one batch may hold.
     batch_pixels: int = 128_000_000
-    # In the fused layout, the images that an admitting process takes at once; 0 for all that wait.
-    front_batch: int = 0
+    # In the fused layout, the images that an admitting process takes at once.
+    front_batch: int = 8
     http_threads: int = 8
 
     def queue_places(self, limits: Limits) -> int:
@@ -43,7 +43,6 @@ def for_cpu(cores: int, *, fused: bool) -> Tuning:
         decode_threads=min(4, max(1, cores // 2)),
         network_instances=sessions,
         network_threads=cores // sessions,
-        front_batch=8 if fused else 0,
     )
 
 

@@ -17,7 +17,7 @@ from . import settings
 from .door import Door, Job
 from .faults import refusal_for
 from .link import Link, engines_beside
-from .names import PROBABILITIES
+from .names import ENGINE_PARAMETER, PROBABILITIES
 from .refusal import Refusal, unavailable
 from .replies import answer, or_exit, refuse, send
 
@@ -26,7 +26,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, Any]) -> None:
         self._settings = settings.read(settings.AdmitSettings, args)
         config = json.loads(args["model_config"])
-        self._version = config["parameters"].get("engine", {}).get("string_value", "")
+        self._version = config["parameters"].get(ENGINE_PARAMETER, {}).get("string_value", "")
         self._classes = config["output"][0]["dims"][0]
         self._converted: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._door = Door(self._settings, converted=self._converted.put)

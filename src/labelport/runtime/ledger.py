@@ -1,7 +1,8 @@
 """The requests in flight, in a small file that every step's process maps.
 
-Triton's own queue limit cannot do this job. On the first step it bounds nothing, on the last it
-refuses work that is already decoded, and on any it makes the batcher oversleep by 500 ms.
+In an ensemble, Triton's own queue limit cannot do this job. On the first step it bounds nothing,
+on the last it refuses work that is already decoded, and on any it makes the batcher oversleep by
+500 ms.
 """
 
 import fcntl

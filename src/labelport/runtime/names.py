@@ -29,6 +29,9 @@ GEOMETRY_COLUMNS = 14
 PLAN = "PLAN"
 MOST_VIEWS = 32
 
+# The parameter of a front's config that names the version of `fused` it hands its images to.
+ENGINE_PARAMETER = "engine"
+
 # The ONNX nodes that round a batch up, and cut the answers back, have names that begin so.
 PADDING_NODES = "labelport.padding"
 

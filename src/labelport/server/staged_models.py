@@ -85,7 +85,7 @@ class StagedModels:
         for step in config.ensemble_scheduling.step:
             step.model_version = version
         if config.backend == "python":
-            config.parameters["engine"].string_value = str(version)
+            config.parameters[names.ENGINE_PARAMETER].string_value = str(version)
             if name == CANDIDATE:
                 config.instance_group[0].count = 1
         numbers = [version]
