@@ -82,9 +82,10 @@ def test_on_the_cpu_a_marker_inside_the_coded_data_is_damage_and_a_closing_comme
 ):
     with Server(cpu_repository) as server:
         stock, data = Stock(server), jpeg()
-        assert "damaged_image: image 1" in stock.error(
-            data, data[:9000] + b"\xff\xc5" + data[9000:]
-        )
+        frame, comment_past_the_end = b"\xff\xc5", b"\xff\xfe\xff\xf0"
+        for marker in (frame, comment_past_the_end):
+            broken = data[:-3000] + marker + data[-3000:]
+            assert "damaged_image: image 1" in stock.error(data, broken)
         commented = data[:-2] + b"\xff\xfe\0\x04\xff\xc5" + data[-2:]
         assert stock.probabilities(commented) == pytest.approx(stock.probabilities(data))
 

@@ -99,7 +99,10 @@ def find_end(data: memoryview, header: Header) -> int | None:
 
 
 def has_stray_marker(data: memoryview) -> bool:
-    """Whether a JPEG of one scan has a marker in its coded data. This reads the whole file."""
+    """Whether a JPEG of one scan has more than whole notes between its data and its end marker.
+
+    This reads the whole file.
+    """
     try:
         header = read_header(data) if bytes(data[:2]) == b"\xff\xd8" else None
     except Refusal:
@@ -111,7 +114,7 @@ def has_stray_marker(data: memoryview) -> bool:
         if marker not in _NOTES:
             return True
         at = found.end() + int.from_bytes(data[found.end() : found.end() + 2], "big")
-    return False
+    return found is None
 
 
 def _size(frame: memoryview) -> tuple[int, int]:
