@@ -67,7 +67,7 @@ class TritonPythonModel:
             load = (len(views), len(picture.data))
             (place,) = self._ledger.enter([load], self._settings.queue_timeout)
             if isinstance(place, Refusal):
-                raise place
+                return refuse(place)
             outputs[names.TICKET] = ticket.issue(place, [picture])
         return answer(**outputs)
 

@@ -26,6 +26,18 @@ class Job(NamedTuple):
     place: Place
 
 
+class _Postponed:
+    """What answering a request takes, without its input.
+
+    The input lies in Triton's shared memory, which grows to hold every request that waits, and
+    never shrinks.
+    """
+
+    def __init__(self, request: Any) -> None:
+        sender, wanted = request.get_response_sender(), request.requested_output_names()
+        self.get_response_sender, self.requested_output_names = lambda: sender, lambda: wanted
+
+
 class Door:
     """`converted` is called, on another thread, with each job that had to be converted."""
 
@@ -49,7 +61,8 @@ class Door:
             try:
                 passed.append((index, rows, inspect_request(rows, self._settings)))
             except Refusal as refusal:
-                outcomes[index] = refusal.with_traceback(None)
+                # Its traceback and its cause lead back here, and would keep the whole batch alive.
+                outcomes[index] = Refusal(refusal.code, refusal.message)
         loads = [(len(rows), rows.size) for _, rows, _ in passed]
         places = self.ledger.enter(loads, self._settings.queue_timeout)
         for (index, _, found), place in zip(passed, places, strict=True):
@@ -57,9 +70,7 @@ class Door:
                 outcomes[index] = place
                 continue
             if Conversion in map(type, found):
-                sizes = (each.pixels for each in found if isinstance(each, Conversion))
-                pool = self._large if sum(sizes) > _LARGE else self._small
-                pool.submit(self._convert, Job(requests[index], [], place), found)
+                self._postpone(Job(_Postponed(requests[index]), [], place), found)
             else:
                 outcomes[index] = Job(requests[index], cast("list[Picture]", found), place)
         return outcomes
@@ -67,6 +78,15 @@ class Door:
     def close(self) -> None:
         for pool in (self._small, self._large):
             pool.shutdown(cancel_futures=True)
+
+    def _postpone(self, job: Job, found: list[Picture | Conversion]) -> None:
+        # A conversion has its own copy of the file already.
+        own = [
+            Picture(each.data.copy(), each.pixels) if isinstance(each, Picture) else each
+            for each in found
+        ]
+        pixels = sum(each.pixels for each in found if isinstance(each, Conversion))
+        (self._large if pixels > _LARGE else self._small).submit(self._convert, job, own)
 
     def _convert(self, job: Job, found: list[Picture | Conversion]) -> None:
         with or_exit(), self.ledger.working():
