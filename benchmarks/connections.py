@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from contextlib import nullcontext
 from typing import Protocol, cast
 
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
@@ -15,6 +14,15 @@ class Sender(Protocol):
     async def close(self) -> None: ...
 
 
+def reply_in(received: bytes) -> tuple[bool, bytes] | None:
+    """Whether an HTTP request succeeded, and the reply's body, once all of that has come."""
+    head, found, body = received.partition(b"\r\n\r\n")
+    length = _LENGTH.search(head)
+    if found and len(body) >= (int(length[1]) if length else 0):
+        return head[9:12] == b"200", body
+    return None
+
+
 class _HttpConnection(asyncio.Protocol):
     def __init__(self) -> None:
         self.reply: asyncio.Future[tuple[bool, bytes]] | None = None
@@ -25,11 +33,9 @@ class _HttpConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._received += data
-        head, found, body = self._received.partition(b"\r\n\r\n")
-        length = _LENGTH.search(head)
-        if found and len(body) >= (int(length[1]) if length else 0):
+        if reply := reply_in(self._received):
             self._received = b""
-            self._settle(head[9:12] == b"200", body)
+            self._settle(*reply)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._settle(False, b"unavailable: the connection closed")
@@ -42,17 +48,11 @@ class _HttpConnection(asyncio.Protocol):
 class HttpSender:
     """Opens as many connections as there are requests in flight, and keeps them."""
 
-    def __init__(self, port: int, most: int = 0) -> None:
-        """With `most`, a request waits while that many connections are busy, as in a proxy."""
+    def __init__(self, port: int) -> None:
         self._port = port
         self._idle: list[_HttpConnection] = []
-        self._turns = asyncio.Semaphore(most) if most else nullcontext()
 
     async def send(self, wire: bytes) -> tuple[bool, bytes]:
-        async with self._turns:
-            return await self._send(wire)
-
-    async def _send(self, wire: bytes) -> tuple[bool, bytes]:
         loop = asyncio.get_running_loop()
         while self._idle and self._idle[-1].transport.is_closing():
             self._idle.pop()

@@ -7,6 +7,7 @@ import random
 import re
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,8 +25,11 @@ from .payloads import TOP_K, Request, Traffic, requests_for
 OUTCOMES = ("ok", "wrong", "hung", "other", *BY_CODE)
 _CLASS = re.compile(rb'(?:\d\.\d{6}:|"index":)(\d+)')
 _CODE = re.compile(rb'\b(%s)(?:: |")' % "|".join(BY_CODE).encode())
-_PATIENCE = 30.0
-_BURST = 32
+PATIENCE = 30.0
+BURST = 32
+HUNG = OUTCOMES.index("hung")
+
+Row = tuple[float, float, int]
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Shape:
     rate: float = 0
     ramp: float = 0
     warm_up: float = 0.5
-    # The most HTTP connections; 0 for as many as it takes.
+    # The most connections that a flood opens; 0 for as many as it takes.
     connections: int = 0
 
 
@@ -78,6 +82,35 @@ class Run:
         return self.rows[np.isin(self.rows[:, 2], [OUTCOMES.index(each) for each in outcomes])]
 
 
+@dataclass(frozen=True)
+class Share:
+    """One process's part of a run. `start` is when the warm-up ends."""
+
+    port: int
+    traffic: Traffic
+    shape: Shape
+    start: float
+    index: int
+    of: int
+
+    @property
+    def first(self) -> float:
+        return self.start - self.shape.warm_up
+
+    @property
+    def last(self) -> float:
+        return self.start + self.shape.seconds
+
+    def arrivals(self) -> Iterator[float]:
+        chance = random.Random(f"arrivals {self.start} {self.index}")
+        due, last, rate = self.first, self.last, self.shape.rate / self.of
+        while rate and (due := due + chance.expovariate(rate)) <= last:
+            yield due
+
+
+Caller = Callable[[Share], list[Row]]
+
+
 class Generator:
     def __init__(self, processes: int) -> None:
         self.processes = processes
@@ -91,27 +124,19 @@ class Generator:
         for pool in self._pools:
             pool.shutdown()
 
-    def run(self, port: int, traffic: Traffic, shape: Shape) -> Run:
+    def run(self, port: int, traffic: Traffic, shape: Shape, caller: Caller | None = None) -> Run:
         pools = self._pools[: shape.in_flight or None]
         for prepared in [pool.submit(_prepare, traffic) for pool in pools]:
             prepared.result()
         start = time.monotonic() + 0.05 + shape.warm_up
         futures = [
-            pool.submit(_generate, _Share(port, traffic, shape, start, index, len(pools)))
+            pool.submit(
+                _generate, caller or _call, Share(port, traffic, shape, start, index, len(pools))
+            )
             for index, pool in enumerate(pools)
         ]
         rows, busy = zip(*(future.result() for future in futures), strict=True)
         return Run(np.concatenate(rows), shape, traffic.images, max(busy))
-
-
-@dataclass(frozen=True)
-class _Share:
-    port: int
-    traffic: Traffic
-    shape: Shape
-    start: float
-    index: int
-    of: int
 
 
 def _prepare(traffic: Traffic) -> None:
@@ -121,60 +146,56 @@ def _prepare(traffic: Traffic) -> None:
     gc.freeze()
 
 
-def _generate(share: _Share) -> tuple[NDArray[np.float64], float]:
-    global _loop  # grpc.aio wants one loop for the life of a process.
-    _loop = _loop or uvloop.new_event_loop()
+def _generate(caller: Caller, share: Share) -> tuple[NDArray[np.float64], float]:
     began, used = time.monotonic(), time.process_time()
-    rows = _loop.run_until_complete(_Caller(share).run())
+    rows = caller(share)
     busy = (time.process_time() - used) / (time.monotonic() - began)
     return np.array(rows, np.float64).reshape(-1, 3), busy
+
+
+def _call(share: Share) -> list[Row]:
+    global _loop  # grpc.aio wants one loop for the life of a process.
+    _loop = _loop or uvloop.new_event_loop()
+    return _loop.run_until_complete(_Caller(share).run())
 
 
 _loop: asyncio.AbstractEventLoop | None = None
 
 
 class _Caller:
-    def __init__(self, share: _Share) -> None:
+    def __init__(self, share: Share) -> None:
         self._share = share
         self._requests = requests_for(share.traffic)
         self._random = random.Random(f"{share.start} {share.index}")
-        self._rows: list[tuple[float, float, int]] = []
-        self._first = share.start - share.shape.warm_up
-        self._last = share.start + share.shape.seconds
+        self._rows: list[Row] = []
 
-    async def run(self) -> list[tuple[float, float, int]]:
+    async def run(self) -> list[Row]:
         share, shape = self._share, self._share.shape
-        sender: Sender = (
-            GrpcSender(share.port)
-            if share.traffic.protocol == "grpc"
-            else HttpSender(share.port, shape.connections // share.of)
-        )
+        over_grpc = share.traffic.protocol == "grpc"
+        sender: Sender = GrpcSender(share.port) if over_grpc else HttpSender(share.port)
         tasks = {
             asyncio.create_task(self._repeat(sender, shape.ramp * caller / shape.in_flight))
             for caller in range(share.index, shape.in_flight, share.of)
         }
-        due, sent = self._first, 0
-        while shape.rate and (due := due + self._random.expovariate(shape.rate / share.of)):
-            if due > self._last:
-                break
+        for sent, due in enumerate(share.arrivals(), 1):
             while (early := due - time.monotonic()) > 0:
                 await asyncio.sleep(max(early, 0.001))
             tasks.add(task := asyncio.create_task(self._ask(sender, due)))
             task.add_done_callback(tasks.discard)
             # When it is behind, it must still read replies, or each request opens a connection.
-            if (sent := sent + 1) % _BURST == 0:
+            if sent % BURST == 0:
                 await asyncio.sleep(0)
         if tasks:
-            _, hung = await asyncio.wait(tasks, timeout=self._last + _PATIENCE - time.monotonic())
+            _, hung = await asyncio.wait(tasks, timeout=share.last + PATIENCE - time.monotonic())
             for task in hung:
                 task.cancel()
-                self._rows.append((0, shape.seconds + _PATIENCE, OUTCOMES.index("hung")))
+                self._rows.append((0, shape.seconds + PATIENCE, HUNG))
         await sender.close()
         return self._rows
 
     async def _repeat(self, sender: Sender, delay: float) -> None:
-        await asyncio.sleep(self._first + delay - time.monotonic())
-        while (now := time.monotonic()) < self._last:
+        await asyncio.sleep(self._share.first + delay - time.monotonic())
+        while (now := time.monotonic()) < self._share.last:
             await self._ask(sender, now)
 
     async def _ask(self, sender: Sender, due: float) -> None:
@@ -183,10 +204,14 @@ class _Caller:
         ok, reply = await sender.send(request.wire)
         start = self._share.start
         ended = time.monotonic() - start
-        self._rows.append((due - start, ended, OUTCOMES.index(_judge(request, ok, reply))))
+        self._rows.append((due - start, ended, judge(request, ok, reply)))
 
 
-def _judge(request: Request, ok: bool, reply: bytes) -> str:
+def judge(request: Request, ok: bool, reply: bytes) -> int:
+    return OUTCOMES.index(_outcome(request, ok, reply))
+
+
+def _outcome(request: Request, ok: bool, reply: bytes) -> str:
     if not ok:
         code = _CODE.search(reply)
         return code[1].decode() if code else "overloaded" if b"queue size" in reply else "other"

@@ -25,6 +25,7 @@ from labelport.machine.cores import usable_cores
 from labelport_client import Client
 
 from . import admit_cost, damage, large_files, meters
+from .flood import flood
 from .load import Generator, Run, Shape
 from .payloads import Traffic
 from .photos import answers_at_rest, jpegs_in
@@ -39,7 +40,7 @@ class Trials:
         self._args, self._generator = args, generator
         self._on_gpu = Stages(args.repository).spec.on_gpu
         self._traffic = Traffic("http", jpegs_in(args.images))
-        seconds, callers = (3, 512) if self._on_gpu else (15, 12 * usable_cores())
+        seconds, callers = (3, 768) if self._on_gpu else (15, 12 * usable_cores())
         self._full = Shape(seconds, callers, warm_up=seconds / 5)
         self._background = ThreadPoolExecutor(1)
 
@@ -49,22 +50,22 @@ class Trials:
     def overload(self, server: Server) -> Figures:
         answers = answers_at_rest(server.http_url, self._traffic.files)
         protocol = self._args.protocol
-        port = server.grpc_port if protocol == "grpc" else server.http_port
+        port, caller = (server.grpc_port, None) if protocol == "grpc" else (server.http_port, flood)
         traffic = replace(self._traffic, protocol=protocol, answers=answers)
-        run = partial(self._generator.run, port, traffic)
+        run = partial(self._generator.run, port, traffic, caller=caller)
         peak = run(self._full).images_per_second()
         calm = Shape(self._full.seconds / 3, rate=peak / 3, warm_up=0)
         before = run(calm)
         rate, connections = self._args.times * peak, self._args.connections
         seconds = self._args.flood_seconds
-        flood = run(Shape(seconds, rate=rate, warm_up=seconds / 5, connections=connections))
+        during = run(Shape(seconds, rate=rate, warm_up=seconds / 5, connections=connections))
         return {
             "peak": peak,
-            "offered": round(len(flood.rows) / (seconds + flood.shape.warm_up)),
-            "goodput_share": round(flood.images_per_second() / peak, 2),
-            "accepted": flood.summary(),
+            "offered": round(len(during.rows) / (seconds + during.shape.warm_up)),
+            "goodput_share": round(during.images_per_second() / peak, 2),
+            "accepted": during.summary(),
             "refusal_ms": {
-                f"p{at}": round(flood.milliseconds(at, "overloaded"), 1) for at in (50, 99)
+                f"p{at}": round(during.milliseconds(at, "overloaded"), 1) for at in (50, 99)
             },
             "p50_ms_before_and_straight_after": [
                 round(each.milliseconds(50), 1) for each in (before, run(calm))
