@@ -9,11 +9,15 @@ put past `admit`: where the decoder leaks, that row shows that this method sees 
 
 import argparse
 import json
+import os
+import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
+from labelport.machine.libraries import image_codecs_for_a_gpu
 from labelport.runtime.admission import convert_request, inspect
 from labelport.runtime.batch import Rows
 from labelport.runtime.conversion import set_up_pillow
@@ -43,7 +47,7 @@ def on_host(rows: Rows) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:
 def measure(stages: Stages) -> dict[str, Counter[str]]:
     """For each kind of damage, how many files were refused, independent or dependent."""
     set_up_pillow(stages.admit.max_pixels)
-    decoder = Decoder(stages.decode, stages.gpu)
+    decoder = _as_served(stages)
     tally: dict[str, Counter[str]] = {kind: Counter() for kind in (*damage.KINDS, CONTROL)}
     for encoding in damage.ENCODINGS:
         earlier = [_picture(damage.whole(encoding, seed, (512, 800))) for seed in (1, 2)]
@@ -62,6 +66,13 @@ def measure(stages: Stages) -> dict[str, Counter[str]]:
                 (alone,) = _verdicts(decoder, [picture], earlier)
                 counts["dependent" if "dependent" in (alone, together) else alone] += 1
     return tally
+
+
+def _as_served(stages: Stages) -> Decoder:
+    with tempfile.TemporaryDirectory() as folder:
+        codecs = image_codecs_for_a_gpu(Path(folder, "codecs")) if stages.spec.on_gpu else {}
+        with mock.patch.dict(os.environ, codecs):
+            return Decoder(stages.decode, stages.gpu)
 
 
 def _picture(data: bytes) -> Picture:

@@ -25,6 +25,26 @@ def libpython() -> Path | None:
     return next((path for path in candidates if path.exists()), None)
 
 
+def image_codecs_for_a_gpu(folder: Path) -> dict[str, str]:
+    """The variables that keep DALI from libjpeg-turbo, by way of links made in a new `folder`.
+
+    On a GPU that codec gets only the corrupt JPEGs that the others decline, and it leaks the whole
+    picture when it fails too. The codecs find their libraries by relative paths, so all of
+    `nvidia` is mirrored.
+    """
+    spec = find_spec("nvidia.nvimgcodec")
+    if spec is None or spec.origin is None:
+        return {}
+    source = Path(spec.origin).parents[1]
+    for left_out in ("nvimgcodec", "extensions", "libjpeg_turbo_ext"):
+        folder.mkdir()
+        for entry in source.iterdir():
+            if entry.name.partition(".")[0] != left_out:
+                (folder / entry.name).symlink_to(entry)
+        source, folder = source / left_out, folder / left_out
+    return {"NVIMGCODEC_EXTENSIONS_PATH": str(folder.parent)}
+
+
 def cuda_folders() -> list[Path]:
     """The folders in which NVIDIA's wheels keep the CUDA 13 libraries."""
     folders = (Path(site, "nvidia", part, "lib") for site in sys.path for part in ("cu13", "cudnn"))

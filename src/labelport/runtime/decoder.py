@@ -60,7 +60,7 @@ class Decoder:
         """The pixels, good until the next call, and each picture's fault: 0 for none."""
         rows = self._scratch.take(len(pictures))
         # DALI's CPU decoder leaks a whole picture's memory on such a file. Looking for them costs
-        # too much for `admit` and for a GPU, and next to nothing beside a decode on the CPU.
+        # too much for `admit`, and next to nothing beside a decode. A GPU does without that codec.
         on_cpu = self._stream is None
         strays = {
             n for n, each in enumerate(pictures) if on_cpu and has_stray_marker(each.data.data)

@@ -32,6 +32,7 @@ class Stage:
         # Triton can only put its administrative calls behind a key. Only the supervisor has it.
         self.key = secrets.token_hex(16)
         self._python = folder / "python"
+        self._for_the_device = {"CUDA_VISIBLE_DEVICES": ""}
         triton = libraries.triton_folder()
         if triton is None:
             raise CannotRun("tritonserver is not installed; run `labelport doctor`")
@@ -43,6 +44,8 @@ class Stage:
         self.staged.write_only(self.version)
         self._write_backends()
         self._write_python()
+        if self.deployment.spec.on_gpu:
+            self._for_the_device = libraries.image_codecs_for_a_gpu(self.folder / "codecs")
 
     def environment(self) -> dict[str, str]:
         folders = [self._triton.parent.parent / "nvidia_pytriton.libs", *libraries.cuda_folders()]
@@ -57,9 +60,7 @@ class Stage:
             "OPENBLAS_NUM_THREADS": "1",
             **children.keep_freed_memory(block_mib=32),
         }
-        if not self.deployment.spec.on_gpu:
-            settings["CUDA_VISIBLE_DEVICES"] = ""
-        return inherited | settings
+        return inherited | settings | self._for_the_device
 
     def _write_backends(self) -> None:
         for backend, module in (("dali", "dali_backend"), ("onnxruntime", "onnx_backend")):
