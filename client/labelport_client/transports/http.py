@@ -12,7 +12,7 @@ import numpy as np
 from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 
 from ..contract import MODEL
-from ..errors import Unavailable
+from ..errors import LabelportError, Overloaded, Unavailable
 from .session import Reply, Session
 from .triton import Inferred, Tensors, TritonTransport, description_in, translate
 
@@ -42,9 +42,7 @@ class HttpTransport(TritonTransport):
         path, headers = f"/v2/models/{model}/infer", {_HEADER_LENGTH: str(len(head))}
         reply = await self._session.ask(path, body, headers)
         if reply.status != 200:
-            told = reply.json()
-            message = told.get("error") if isinstance(told, dict) else reply.body.decode("latin-1")
-            raise translate(str(message), str(reply.status), self._session.address)
+            raise self._failure(reply)
         try:
             return _inferred(reply)
         except (ValueError, LookupError, TypeError) as error:
@@ -53,6 +51,8 @@ class HttpTransport(TritonTransport):
     async def description(self, model: str, version: str) -> str | None:
         at = f"/versions/{version}" if version else ""
         reply = await self._session.ask(f"/v2/models/{model}{at}/config")
+        if reply.status == 503 and isinstance(busy := self._failure(reply), Overloaded):
+            raise busy
         config = reply.json() if reply.status == 200 else None
         if not isinstance(config, dict):
             return None
@@ -64,6 +64,11 @@ class HttpTransport(TritonTransport):
 
     async def close(self) -> None:
         await self._session.close()
+
+    def _failure(self, reply: Reply) -> LabelportError:
+        told = reply.json()
+        message = told.get("error") if isinstance(told, dict) else reply.body.decode("latin-1")
+        return translate(str(message), str(reply.status), self._session.address)
 
 
 def _inferred(reply: Reply) -> Inferred:

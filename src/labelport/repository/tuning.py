@@ -26,6 +26,8 @@ class Tuning:
     # In the fused layout, the images that an admitting process takes at once.
     front_batch: int = 8
     http_threads: int = 8
+    # The processes that refuse what overflows from Triton's HTTP port.
+    refusers: int = 1
 
     def queue_places(self, limits: Limits) -> int:
         """The user's limit, or else the one that suits the machine."""
@@ -63,6 +65,7 @@ def for_gpus(cores: int, gpus: tuple[Gpu, ...], *, fused: bool) -> Tuning:
         batch_pixels=128_000_000 if roomy else 32_000_000,
         front_batch=sizes[-1] // 2,
         http_threads=max(8, cores),
+        refusers=max(1, cores // 5),
     )
 
 

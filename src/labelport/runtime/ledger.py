@@ -95,14 +95,24 @@ class Ledger:
         with self._locked():
             return not self._state[_WORKERS] and not self._taken(time.monotonic()).any()
 
+    def images(self) -> int:
+        """About how many are in flight. It takes no lock, which a frozen step could hold."""
+        now = time.monotonic()
+        if self._is_abandoned(now):
+            return 0
+        return int(self._table_loads[0].dot(self._table_deadlines > now))
+
     def close_door(self) -> None:
         self._state[_CLOSED] = 1
 
     def _taken(self, now: float) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        if not self._state[_WORKERS] and now - self._state[_LAST_ACTIVE] > _GRACE:
+        if self._is_abandoned(now):
             self._table_deadlines[:] = 0
         taken: np.ndarray[Any, np.dtype[np.bool_]] = self._table_deadlines > max(0, now - _GRACE)
         return taken
+
+    def _is_abandoned(self, now: float) -> bool:
+        return bool(not self._state[_WORKERS] and now - self._state[_LAST_ACTIVE] > _GRACE)
 
     def _count_workers(self, change: int) -> None:
         with self._locked():

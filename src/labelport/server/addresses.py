@@ -59,12 +59,26 @@ class Addresses:
                 socket.create_server((self.host, port)).close()
             except OSError as error:
                 if error.errno == errno.EADDRINUSE:
-                    advice = f"stop what listens there, or choose another with {flag}"
-                    raise CannotRun(f"port {port} is in use; {advice}") from None
+                    raise _in_use(port, flag) from None
                 reason = f"{self.host}:{port} ({errno.errorcode.get(error.errno or 0)})"
                 raise CannotRun(
                     f"cannot listen on {reason}; check --triton-host and {flag}"
                 ) from None
+
+    def claim_http_port(self) -> socket.socket:
+        """Hold this while serving. Triton shares that port, and would with a second Triton too."""
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0labelport {self.host}:{self.http_port}")
+        except OSError:
+            claim.close()
+            raise _in_use(self.http_port, "--http-port") from None
+        return claim
+
+
+def _in_use(port: int, flag: str) -> CannotRun:
+    advice = f"stop what listens there, or choose another with {flag}"
+    return CannotRun(f"port {port} is in use; {advice}")
 
 
 def ipv4_of(host: str) -> str:

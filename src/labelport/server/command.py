@@ -10,7 +10,9 @@ _MIB = 1 << 20
 _COPIES_IN_FLIGHT = 2
 
 
-def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
+def triton_command(
+    stage: Stage, addresses: Addresses, gpus: int, *, shared_port: bool = False
+) -> list[str]:
     deployment = stage.deployment
     spec, tuning = deployment.spec, deployment.tuning
     closed = f"{_CLOSED_APIS}:{KEY_HEADER}={stage.key}"
@@ -30,6 +32,7 @@ def triton_command(stage: Stage, addresses: Addresses, gpus: int) -> list[str]:
         f"--http-address={addresses.host}",
         f"--http-port={addresses.http_port}",
         f"--http-thread-count={tuning.http_threads}",
+        f"--reuse-http-port={str(shared_port).lower()}",
         f"--grpc-address={addresses.host}",
         f"--grpc-port={addresses.grpc_port}",
         f"--metrics-address={addresses.host}",

@@ -7,7 +7,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 from labelport_client import Client
@@ -19,10 +19,11 @@ from ..repository.sample import photo_like_jpeg
 from ..runtime import names
 from ..runtime.health import why_it_cannot_classify
 from ..runtime.ledger import Ledger
-from . import control
+from . import control, steering
 from .addresses import Addresses
 from .command import triton_command
 from .janitor import janitor
+from .overflow import Overflow
 from .reply_pipes import make_lossless
 from .stage import Deployment, Stage
 from .triton import Triton
@@ -49,6 +50,7 @@ class Supervisor:
     ) -> None:
         self._addresses, self._say, self._verbose = addresses, say, verbose
         self._signals = 0
+        self._can_steer = steering.works()
 
     def run(
         self,
@@ -65,8 +67,10 @@ class Supervisor:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: self.stop())
         open_files.allow_the_most()
-        folder = Path(tempfile.mkdtemp(prefix="labelport-"))
-        with janitor(folder) as watch:
+        with (
+            self._addresses.claim_http_port(),
+            janitor(folder := Path(tempfile.mkdtemp(prefix="labelport-"))) as watch,
+        ):
             stage = Stage(folder, deployment)
             stage.fill()
             updater = Updater(stage, self._addresses, self._say)
@@ -95,16 +99,18 @@ class Supervisor:
         while not self._signals:
             with stage.ledger.open("w+b") as file:
                 ledger = Ledger.create(file, tuning.queue_places(spec.limits))
-                command = triton_command(stage, self._addresses, gpus)
+                command = triton_command(stage, self._addresses, gpus, shared_port=self._can_steer)
                 triton = Triton(command, stage, self._addresses, verbose=self._verbose)
                 watch(triton.pid)
                 try:
                     fault = self._wait_until_ready(triton, stage.deployment)
                     if not fault and not self._signals:
                         updater.triton = triton
-                        ready()
-                        ready, pauses = self._say_mended, list(_RESTART_PAUSES)
-                        if not (fault := self._watch(triton)):
+                        with self._overflow(triton, stage.deployment, ledger):
+                            ready()
+                            ready, pauses = self._say_mended, list(_RESTART_PAUSES)
+                            fault = self._watch(triton)
+                        if not fault:
                             updater.triton = None
                             self._say("Stopping once the requests in flight are answered.")
                             stopping()
@@ -121,6 +127,13 @@ class Supervisor:
                 self._pause(pauses.pop(0))
                 with updater.busy:
                     stage.staged.write_only(stage.version)
+
+    def _overflow(
+        self, triton: Triton, deployment: Deployment, ledger: Ledger
+    ) -> AbstractContextManager[object]:
+        if not self._can_steer:
+            return nullcontext()
+        return closing(Overflow(triton.pid, self._addresses, deployment, ledger, self._say))
 
     def _say_mended(self) -> None:
         self._say("Serving again.")
