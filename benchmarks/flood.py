@@ -20,6 +20,8 @@ from .load import BURST, HUNG, PATIENCE, Row, Share, judge
 from .payloads import Request, requests_for
 
 _CLOSED = (False, b"unavailable: the connection closed")
+# At a high rate, waking for each reply would take more from the server than sending does.
+_NAP = 0.001
 
 
 class _Stored(NamedTuple):
@@ -66,6 +68,7 @@ class _Flood:
         self._waiting.extend(share.first for _ in range(share.index, shape.in_flight, share.of))
         arrivals = share.arrivals()
         due = next(arrivals, math.inf)
+        naps = shape.rate / share.of > 2 / _NAP
         while (now := time.monotonic()) < share.last + PATIENCE:
             while due <= now:
                 self._waiting.append(due)
@@ -77,7 +80,9 @@ class _Flood:
                 if self._has_room():
                     self._begin(self._waiting.popleft())
             behind = self._waiting and self._has_room()
-            for ready, _ in self._events.poll(0 if behind else min(due - now, 0.1)):
+            if naps and not behind:
+                time.sleep(_NAP)
+            for ready, _ in self._events.poll(0 if behind or naps else min(due - now, 0.1)):
                 self._serve(ready)
         for connection in self._sockets.values():
             connection.close()

@@ -58,18 +58,20 @@ class Trials:
         before = run(calm)
         rate, connections = self._args.times * peak, self._args.connections
         seconds = self._args.flood_seconds
-        during = run(Shape(seconds, rate=rate, warm_up=seconds / 5, connections=connections))
+        during = run(Shape(seconds, rate=rate, warm_up=0, connections=connections))
+        after = run(calm)
         return {
             "peak": peak,
-            "offered": round(len(during.rows) / (seconds + during.shape.warm_up)),
+            "offered": round(len(during.rows) / seconds),
             "goodput_share": round(during.images_per_second() / peak, 2),
             "accepted": during.summary(),
             "refusal_ms": {
                 f"p{at}": round(during.milliseconds(at, "overloaded"), 1) for at in (50, 99)
             },
             "p50_ms_before_and_straight_after": [
-                round(each.milliseconds(50), 1) for each in (before, run(calm))
+                round(each.milliseconds(50), 1) for each in (before, after)
             ],
+            "outcomes_after": after.counts(),
         }
 
     def faults(self, server: Server) -> Figures:
@@ -149,7 +151,8 @@ def _odd_files(folder: Path) -> tuple[Path, ...]:
         encoded = io.BytesIO()
         Image.open(io.BytesIO(damage.whole("4:4:4", seed=0))).save(encoded, kind)
         contents += [encoded.getvalue(), encoded.getvalue()[:5000]] * 2
-    contents += [data for kind in damage.KINDS for data in damage.damaged("4:2:0", kind, 6)]
+    for kind in damage.KINDS:
+        contents += [*damage.damaged("4:2:0", kind, 6), *damage.damaged("progressive", kind, 2)]
     for index, data in enumerate(contents):
         (folder / str(index)).write_bytes(data)
     return tuple(folder.iterdir())

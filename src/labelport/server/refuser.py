@@ -12,6 +12,7 @@ import re
 import select
 import socket
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -21,12 +22,15 @@ from ..runtime.refusal import overloaded
 
 OVERFLOWING, CALM = b"1", b"0"
 _ORDERS = 0
+_ACCEPTED_AT_ONCE = 32
 _LONGEST_HEAD = 16_384
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*(\d{1,18})[ \t]*\r\n")
 _PROBE = re.compile(rb"get /v2/(health/(live|ready)|models/%s/ready) " % CLASSIFY.encode())
 # After any of these, the caller expects the connection to end, or its body has no known end.
 _LAST_REQUEST = (b"\nexpect:", b"\ntransfer-encoding:", b"\nconnection: close", b"http/1.0\r")
 _UNTIL_CLOSED = sys.maxsize
+# Waking for each request costs more than refusing it.
+_NAP = 0.001
 _NOWHERE = bytearray(1 << 20)
 
 
@@ -59,18 +63,23 @@ class _Caller:
 
     def read(self) -> bool:
         """Take what has come. False once the connection is of no more use."""
-        if self.unread:
-            count = self.connection.recv_into(
-                _NOWHERE, min(self.unread, len(_NOWHERE)), socket.MSG_TRUNC
-            )
-            self.unread -= count
-        else:
+        count = 0
+        if not self.unread:
             count = len(data := self.connection.recv(1024))
             self.received += data
+            self._go_on()
+        with suppress(BlockingIOError):
+            if self.unread:
+                most = min(self.unread, len(_NOWHERE))
+                count = self.connection.recv_into(_NOWHERE, most, socket.MSG_TRUNC)
+                self.unread -= count
+        self._go_on()
+        return count > 0 and len(self.received) <= _LONGEST_HEAD
+
+    def _go_on(self) -> None:
         while not self.unread and (self.reply or self._begin_a_request()):
             if not self.unread:
                 self._answer()
-        return count > 0 and len(self.received) <= _LONGEST_HEAD
 
     def _begin_a_request(self) -> bool:
         head, whole, rest = self.received.partition(b"\r\n\r\n")
@@ -106,12 +115,13 @@ class _Refuser:
 
     def run(self) -> None:
         while True:
+            time.sleep(_NAP)
             # An order is given before the connections that it is about, and sorts first.
             for ready, _ in sorted(self._events.poll()):
                 if caller := self._callers.get(ready):
                     self._serve(ready, caller)
                 elif ready == self._listener.fileno():
-                    self._accept()
+                    self._accept_some()
                 elif ready == _ORDERS:
                     if not (orders := os.read(_ORDERS, 4096)):
                         return
@@ -119,19 +129,20 @@ class _Refuser:
                     if not self._overflowing:
                         self._dismiss_all()
 
-    def _accept(self) -> None:
+    def _accept_some(self) -> None:
+        """Not all, so that the other refusers get their share."""
         try:
-            connection, _ = self._listener.accept()
+            for _ in range(_ACCEPTED_AT_ONCE):
+                connection, _ = self._listener.accept()
+                if not self._overflowing:  # Triton has died, and left this socket the only one.
+                    connection.close()
+                    return
+                connection.setblocking(False)
+                self._events.register(connection, select.EPOLLIN)
+                self._callers[connection.fileno()] = _Caller(connection)
         except OSError as error:
             if error.errno == errno.EMFILE:
                 self._dismiss_all()
-            return
-        if not self._overflowing:  # Triton has died, and left this socket the only one.
-            connection.close()
-            return
-        connection.setblocking(False)
-        self._events.register(connection, select.EPOLLIN)
-        self._callers[connection.fileno()] = _Caller(connection)
 
     def _serve(self, number: int, caller: _Caller) -> None:
         with suppress(OSError):
