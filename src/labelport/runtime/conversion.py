@@ -15,10 +15,13 @@ from .picture import Picture
 from .refusal import Refusal, cut_short, damaged, no_memory, too_large
 from .settings import AdmitSettings
 from .truncation import is_cut_short, png_checksum_fails
+from .watchdog import watched
 
 _NAMES = {"WEBP": "WebP", "JPEG2000": "JPEG 2000", "HEIF": "HEIC"}
 # Pillow keeps a pointer for each row, so a picture one pixel wide costs far more than its pixels.
 _LONGEST_SIDE = 1_000_000
+# Several times what the slowest decoder takes on a busy machine.
+_SECONDS_A_PIXEL, _SECONDS_A_BYTE = 5e-6, 2e-6
 _MOST_HEADER_READS = 50_000
 # Enough for libjpeg to read ahead. The two differ, so a picture that needed them shows it.
 _FILLERS = (b"\x00" * 16, b"\xaa" * 16)
@@ -91,7 +94,8 @@ class Conversion:
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
-            yield
+            with watched(self.pixels * _SECONDS_A_PIXEL + len(self._data) * _SECONDS_A_BYTE):
+                yield
         except Refusal:
             raise
         except Image.DecompressionBombError:

@@ -12,6 +12,7 @@ from .ledger import Ledger
 from .names import ENCODED, GEOMETRY, PIXELS, PLAN, TICKET
 from .refusal import Refusal, damaged, no_memory, waited_too_long
 from .replies import answer, refuse
+from .watchdog import watched
 
 
 class Cut:
@@ -41,6 +42,8 @@ class Cut:
         self._ledger.leave([place])
         return answer(**{PIXELS: pixels})
 
+    # Nothing has warmed this pipeline, so a run may have kernels to compile.
+    @watched(extra_seconds=270)
     def _cut(self, request: Any) -> Any:
         try:
             pipeline = self._pipeline = self._pipeline or load_pipeline(self._settings, self._gpu)

@@ -15,6 +15,7 @@ from .picture import Picture
 from .self_check import check_decoder, on_host
 from .settings import DecodeSettings
 from .warm_up import opposites, rehearsals
+from .watchdog import watched
 
 
 def load_pipeline(settings: DecodeSettings, gpu: int | None) -> Pipeline:
@@ -87,13 +88,15 @@ class Decoder:
 
     def _isolate(self, batch: list[Picture], rows: Rows) -> list[int]:
         try:
-            self._run(batch, rows)
+            with watched():
+                self._run(batch, rows)
             return [0] * len(batch)
         except Exception as error:  # DALI raises a different class for each kind of damage.
             no_memory = is_out_of_memory(error)
         if len(batch) == 1:
             # If a good image fails as well, the fault is ours, and this raises.
-            self._run([self._sample], rows)
+            with watched():
+                self._run([self._sample], rows)
             return [NO_MEMORY if no_memory else DAMAGED]
         half = len(batch) // 2
         first = self._isolate(batch[:half], rows.part(0, half))

@@ -13,6 +13,7 @@ from typing import Any
 import triton_python_backend_utils as pb_utils
 
 from .refusal import Refusal
+from .watchdog import watched
 
 _SERVER_SIDE = ("overloaded", "unavailable", "timeout")
 
@@ -30,7 +31,8 @@ def refuse(refusal: Refusal) -> Any:
 def send(sender: Any, response: Any) -> None:
     """Respond after `execute` has returned."""
     try:
-        sender.send(response, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        with watched():
+            sender.send(response, flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
     except pb_utils.TritonModelException as error:
         pb_utils.Logger.log_warn(f"a response was not delivered: {error}")
 
