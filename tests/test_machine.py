@@ -1,5 +1,7 @@
 """Threads and instances follow the machine."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from labelport.choices import Device
 from labelport.errors import CannotRun
 from labelport.machine.cores import cgroup_quota
 from labelport.machine.gpus import Gpu, Gpus, resolve_device
+from labelport.machine.libraries import image_codecs_for_a_gpu
 from labelport.repository import tuning
 from labelport.runtime.self_check import check_decoder, check_network
 
@@ -65,3 +68,11 @@ def test_a_decoder_or_network_that_loads_and_answers_wrongly_is_refused():
     check_network([np.array([[0.9, 0.1]]), np.array([[0.89, 0.11]] * 8)])
     with pytest.raises(RuntimeError, match="network"):
         check_network([np.array([[0.9, 0.1]]), np.array([[0.9, 0.1], [0.5, 0.5]])])
+
+
+def test_a_gpus_codecs_lack_libjpeg_turbo_and_still_find_nvjpeg(tmp_path):
+    folder = Path(image_codecs_for_a_gpu(tmp_path / "codecs")["NVIMGCODEC_EXTENSIONS_PATH"])
+    codecs = {each.name.partition(".")[0] for each in folder.iterdir() if each.exists()}
+    assert {"libnvjpeg_ext", "libopencv_ext"} <= codecs
+    assert "libjpeg_turbo_ext" not in codecs
+    assert (folder / "../../nvjpeg/lib/libnvjpeg.so.12").exists()

@@ -11,7 +11,7 @@ from benchmarks.serving import Server, wait_for
 from labelport_client import Client
 from labelport_client.errors import Unavailable
 
-from .support import jpeg, picture, saved
+from .support import ROOT, jpeg, picture, saved
 
 # Triton's admitting processes import this in place of the real plugin.
 GIFS_HANG = """
@@ -37,6 +37,27 @@ with watchdog.watched(extra_seconds=0.5):
     sys.stdin.readline()
 sys.stdin.readline()
 """
+DALI_HANGS = """
+import sys, threading
+from pathlib import Path
+from benchmarks.stages import Stages
+from labelport.runtime import decoder, watchdog
+
+watchdog._TICK = 0.01
+stuck = decoder.Decoder(Stages(Path(sys.argv[1])).decode, None)
+watchdog.PATIENCE, stuck._pipeline.run = 0.1, threading.Event().wait
+stuck.decode([stuck._sample])
+"""
+
+
+def test_a_hung_decoder_ends_its_process(tiny_repository):
+    command = [sys.executable, "-c", DALI_HANGS, tiny_repository]
+    ended = subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, timeout=120, check=False
+    )
+    assert ended.returncode == 1
+    assert "A call has hung" in ended.stderr
+    assert " in _isolate" in ended.stderr
 
 
 def test_a_hung_conversion_fails_its_caller_shows_where_and_is_mended(tiny_repository, tmp_path):
