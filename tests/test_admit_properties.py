@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nvidia import nvimgcodec
 from PIL import Image
 
 from labelport.runtime.admission import convert_request, inspect
 from labelport.runtime.conversion import set_up_pillow
+from labelport.runtime.jpeg import read_header
 from labelport.runtime.picture import Picture
 from labelport.runtime.refusal import Refusal
 from labelport.runtime.settings import AdmitSettings
@@ -99,6 +101,27 @@ def test_an_ordinary_jpeg_is_passed_undecoded_whatever_follows_it(progressive, t
     found = inspect(np.frombuffer(data + tail, np.uint8), LIMITS)
     assert isinstance(found, Picture)
     assert (found.data.tobytes(), found.pixels) == (data, 96 * 64)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.filterwarnings("ignore")
+def test_dali_can_parse_every_header_that_is_passed_on(mode, progressive):
+    """In a batch of 32 or more, a header that it cannot parse crashes its process."""
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "a camera's maker"})
+    data = saved(picture(96, 64).convert(mode), "JPEG", progressive=progressive, exif=exif)
+    passed = 0
+    for at in range(2, read_header(memoryview(data)).body):
+        for value in (0, 1, 2, 3, 4, 5, 0xE1, 0xEE, 0xFF):
+            edited = np.frombuffer(data, np.uint8).copy()
+            edited[at] = value
+            with contextlib.suppress(Refusal):
+                if isinstance(found := inspect(edited, LIMITS), Picture):
+                    parsed = nvimgcodec.CodeStream(found.data.tobytes())
+                    assert parsed.width * parsed.height == found.pixels
+                    passed += 1
+    assert passed > 1000
 
 
 @settings(seeded, max_examples=60)

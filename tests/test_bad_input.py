@@ -90,6 +90,13 @@ def test_on_the_cpu_a_marker_inside_the_coded_data_is_damage_and_a_closing_comme
         assert stock.probabilities(commented) == pytest.approx(stock.probabilities(data))
 
 
+@pytest.mark.parametrize("channels", [0, 1, 2, 4, 255])
+def test_a_jpeg_that_miscounts_its_channels_never_reaches_the_decoder(ensemble, channels):
+    data = bytearray(saved(picture(), "JPEG", progressive=True))
+    data[data.index(b"\xff\xc2") + 9] = channels
+    assert "damaged_image: the JPEG header miscounts" in Stock(ensemble).error(bytes(data))
+
+
 def test_a_png_with_a_wrong_checksum_is_damaged(ensemble):
     data = bytearray(saved(picture(40, 40), "PNG"))
     data[-13] ^= 1

@@ -120,6 +120,9 @@ def has_stray_marker(data: memoryview) -> bool:
 def _size(frame: memoryview) -> tuple[int, int]:
     if len(frame) < 9:
         raise damaged("the JPEG header does not declare a picture")
+    # In a batch of 32 or more, a header that DALI cannot parse crashes its process.
+    if len(frame) != 6 + 3 * frame[5]:
+        raise damaged("the JPEG header miscounts its colour channels")
     if frame[0] != 8:
         raise not_an_image(f"the JPEG has {frame[0]} bits a sample, and only 8 are read")
     height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
