@@ -10,8 +10,10 @@ from labelport.errors import CannotRun
 from labelport.machine.cores import cgroup_quota
 from labelport.machine.gpus import Gpu, Gpus, resolve_device
 from labelport.machine.libraries import image_codecs_for_a_gpu
-from labelport.repository import tuning
+from labelport.repository import configs, tuning
+from labelport.repository.manifest import read_manifest
 from labelport.runtime.self_check import check_decoder, check_network
+from labelport.spec import Recipe
 
 
 @pytest.mark.parametrize(
@@ -49,6 +51,30 @@ def test_a_smaller_card_gets_smaller_batches_and_more_cards_a_longer_queue():
     assert chosen(80).batch > chosen(8).batch > chosen(4).batch
     assert chosen(80, 8).batch == chosen(8).batch
     assert chosen(80, 80).max_queue == 2 * chosen(80).max_queue
+
+
+@pytest.mark.parametrize(
+    ("device", "decoder", "cards", "served", "native"),
+    [
+        ("gpu", "hardware", [True], 1, 1),
+        ("gpu", "hardware", [False, True], 1, 1),
+        ("gpu", "hardware", [False], 2, 1),
+        ("gpu", "cuda", [True], 2, 4),
+        ("cpu", "hardware", [], 4, 1),
+    ],
+)
+def test_only_the_hardware_decoder_is_held_to_one_thread(
+    tiny_repository, device, decoder, cards, served, native
+):
+    """With more, a batch that it fails can hang."""
+    recipe = Recipe(device=Device(device), jpeg_decoder=decoder)
+    spec = read_manifest(tiny_repository).spec.model_copy(update={"recipe": recipe})
+    gpus = tuple(Gpu("card", 80 << 30, each) for each in cards)
+    fitted = tuning.for_gpus(16, gpus, fused=True) if gpus else tuning.for_cpu(16, fused=True)
+    local = configs.Local(tiny_repository, Path(), fitted)
+    assert configs.decode_settings(spec, local).decode_threads == served
+    (preprocess,) = (each for each in configs.native_ensemble(spec) if each.name == "preprocess")
+    assert preprocess.parameters["num_threads"].string_value == str(native)
 
 
 def test_a_broken_gpu_is_an_error_and_not_a_cpu():

@@ -97,3 +97,7 @@ class Spec(Frozen):
     @property
     def on_gpu(self) -> bool:
         return self.recipe.device is Device.GPU
+
+    @property
+    def hardware_decoder(self) -> bool:
+        return self.on_gpu and self.recipe.jpeg_decoder is JpegDecoder.HARDWARE

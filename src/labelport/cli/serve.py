@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from labelport_client import contract
 
-from ..choices import Device, JpegDecoder, Layout
+from ..choices import Device, Layout
 from ..errors import CannotRun
 from ..machine.gpus import find_gpus
 from ..server import checks
@@ -161,7 +161,7 @@ def _banner(deployment: "Deployment", addresses: Addresses, gateway: str | None)
         f"  HTTP     {addresses.http_url}\n"
         f"  gRPC     {addresses.grpc_url}\n"
         f"  Metrics  {addresses.metrics_url}\n"
-        f"{_CARRY_OVER if spec.on_gpu and spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE else ''}"
+        f"{_CARRY_OVER if spec.hardware_decoder else ''}"
         f"Try: {_own_command()} classify{url} photo.jpg"
     )
 

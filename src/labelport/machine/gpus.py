@@ -12,6 +12,8 @@ from ..errors import CannotRun
 # onnxruntime-gpu is built for CUDA 13, which starts at Turing.
 _CUDA_NEEDED = 13_000
 _CAPABILITY_NEEDED = (7, 5)
+# nvJPEG decodes in hardware on the A100 and A30, and from Ada and Hopper on.
+_NO_JPEG_HARDWARE = ((7, 5), (8, 6))
 _NO_DEVICE = 100
 
 
@@ -19,6 +21,7 @@ _NO_DEVICE = 100
 class Gpu:
     name: str
     memory: int
+    jpeg_hardware: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,10 @@ def find_gpus() -> Gpus:
         driver.cuDeviceGetName(name, len(name), index)
         driver.cuDeviceTotalMem_v2(ctypes.byref(memory), index)
         driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
-        if (major.value, minor.value) < _CAPABILITY_NEEDED:
+        if (capability := (major.value, minor.value)) < _CAPABILITY_NEEDED:
             too_old = f"the {name.value.decode()} is too old for CUDA 13"
             return Gpus(fault=f"{too_old}; hide it with CUDA_VISIBLE_DEVICES")
-        found.append(Gpu(name.value.decode(), memory.value))
+        found.append(Gpu(name.value.decode(), memory.value, capability not in _NO_JPEG_HARDWARE))
     return Gpus(tuple(found))
 
 

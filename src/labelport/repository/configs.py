@@ -54,7 +54,7 @@ def native_ensemble(spec: Spec) -> list[Config]:
     largest = max(tuning.batch, spec.limits.max_images)
     admit, preprocess, network = steps = _steps(spec, tuning, largest)
     tell(admit, admit_settings(spec, tuning, ledger=""))
-    preprocess.parameters["num_threads"].string_value = str(tuning.decode_threads)
+    preprocess.parameters["num_threads"].string_value = str(tuning.preprocess_threads(spec))
     # The hardware decoder sizes itself by its first batch. With no GPU driver, NVIDIA's DALI
     # backend fails on any batch of several requests.
     first_batch = tuning.batch if spec.on_gpu else 1
@@ -146,7 +146,7 @@ def decode_settings(spec: Spec, local: Local) -> DecodeSettings:
         size=spec.preprocessing.size,
         batch=local.tuning.batch,
         batch_pixels=local.tuning.batch_pixels,
-        decode_threads=local.tuning.decode_threads,
+        decode_threads=local.tuning.preprocess_threads(spec),
         lanes=local.tuning.decode_instances,
         ledger=str(local.ledger),
     )

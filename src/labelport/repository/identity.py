@@ -5,7 +5,6 @@ from pathlib import Path
 
 from labelport_client import ModelInfo
 
-from ..choices import JpegDecoder
 from ..runtime.names import MOST_VIEWS
 from ..spec import Spec
 from . import hub
@@ -30,7 +29,7 @@ def model_info(spec: Spec, repository: Path, tuning: Tuning) -> ModelInfo:
         mean=steps.mean,
         std=steps.std,
         device=spec.recipe.device.value,
-        hardware_decoder=spec.on_gpu and spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE,
+        hardware_decoder=spec.hardware_decoder,
         max_bytes=limits.max_bytes,
         max_pixels=limits.max_pixels,
         max_images=limits.max_images,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
 
-from ..choices import Interpolation, JpegDecoder
+from ..choices import Interpolation
 from ..runtime.names import ENCODED, PIXELS
 from ..spec import Crop, Preprocessing, Spec
 
@@ -26,7 +26,7 @@ def serialize_pipeline(spec: Spec) -> bytes:
     # which the newer one warns about, past any filter.
     with pipeline, warnings.catch_warnings(record=True):
         encoded = fn.external_source(name=ENCODED, dtype=types.UINT8, ndim=1)
-        decoder = decoder_arguments(spec, hardware=spec.recipe.jpeg_decoder is JpegDecoder.HARDWARE)
+        decoder = decoder_arguments(spec, hardware=spec.hardware_decoder)
         image = fn.experimental.decoders.image(encoded, output_type=types.RGB, **decoder)
         # One resize over the crop's region equals resizing and then cropping, with less work.
         resized = fn.resize(

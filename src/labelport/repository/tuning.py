@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..machine.gpus import Gpu
-from ..spec import Limits
+from ..spec import Limits, Spec
 
 _GIB = 1 << 30
 
@@ -28,10 +28,20 @@ class Tuning:
     http_threads: int = 8
     # The processes that refuse what overflows from Triton's HTTP port.
     refusers: int = 1
+    # Whether any GPU may have a hardware JPEG decoder.
+    jpeg_hardware: bool = True
 
     def queue_places(self, limits: Limits) -> int:
         """The user's limit, or else the one that suits the machine."""
         return limits.max_queue or self.max_queue
+
+    def preprocess_threads(self, spec: Spec) -> int:
+        """The hardware decoder is safe with one only.
+
+        When it fails a batch, nvImageCodec hands the pictures on to the next codec while its other
+        threads may still be looking for work. Two then decode the same one, and the batch hangs.
+        """
+        return 1 if self.jpeg_hardware and spec.hardware_decoder else self.decode_threads
 
 
 def for_cpu(cores: int, *, fused: bool) -> Tuning:
@@ -66,6 +76,7 @@ def for_gpus(cores: int, gpus: tuple[Gpu, ...], *, fused: bool) -> Tuning:
         front_batch=sizes[-1] // 2,
         http_threads=max(8, cores),
         refusers=max(1, cores // 5),
+        jpeg_hardware=any(gpu.jpeg_hardware for gpu in gpus),
     )
 
 
