@@ -7,6 +7,9 @@ BIN := $(VENV)/bin
 # The CUDA libraries are gigabytes, so they are installed only where there is a GPU.
 SERVER := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu || echo server)
 
+# Packages are installed uncompiled. With this set, each process would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: serve install test lint constraints
 
 serve: install
