@@ -64,7 +64,8 @@ def test_percentiles_merged_from_two_workers_match_known_delays(load, scheme):
 
 
 def test_a_frozen_server_shows_in_p99_and_fails_the_bound(tiny, images):
-    flags = ("--rate=40", "--duration=6", "--max-p99-ms=1000", "--json", f"--images={images}")
+    # At this rate, all that arrives from the freeze onwards fits in the smallest default queue.
+    flags = ("--rate=20", "--duration=6", "--max-p99-ms=1000", "--json", f"--images={images}")
     command = [*LABELPORT, "load", "--url", tiny.http_url, *flags]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -81,8 +82,8 @@ def test_a_frozen_server_shows_in_p99_and_fails_the_bound(tiny, images):
         "failed",
         0,
     )
-    assert run["p99_ms"] > 1600
-    assert run["requests"] == 240
+    assert run["p99_ms"] > 1400
+    assert run["requests"] == 120
 
 
 def test_requests_that_never_come_back_and_changed_answers_are_errors(load):
@@ -150,27 +151,31 @@ def test_what_cannot_work_fails_at_once_with_its_cause(tiny, tmp_path):
         assert cause in one_line_error("load", *flags)
 
 
-def test_plain_locust_runs_in_several_processes(tiny, images, tmp_path):
-    flags = [
-        "--headless",
-        "--processes=2",
-        "-u4",
-        "-r4",
-        "-t3",
-        "--rate-per-user=10",
-        "--csv",
-        tmp_path / "run",
-    ]
+def answers_counted(url, images, rate):
+    """By our histogram and by Locust, in a headless run. Its time includes starting up."""
+    flags = ["--headless", "--processes=2", "-u4", "-r4", "-t8", f"--rate-per-user={rate}"]
     flags += [
         "--master-bind-host=127.0.0.1",
         f"--master-bind-port={(port := free_ports(1)[0])}",
         f"--master-port={port}",
     ]
     done = subprocess.run(
-        [*LOCUST, "-H", tiny.grpc_url, "--images", images, *flags], capture_output=True, text=True
+        [*LOCUST, "-H", url, "--images", images, *flags], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert int(re.search(r"HDR histogram.*'ok': (\d+)}", done.stdout)[1]) > 40
+    ours = re.search(r"HDR histogram.*'ok': (\d+)", done.stdout)
+    return int(ours[1]), int(re.search(r"Aggregated +(\d+) +0\(", done.stderr)[1])
+
+
+def test_plain_locust_runs_in_several_processes(tiny, images):
+    assert min(answers_counted(tiny.grpc_url, images, rate=3)) > 0
+
+
+def test_plain_locust_sums_up_every_answer_though_it_quits_with_requests_in_flight(images):
+    with Stub("--delays-ms", *["1"] * 19, "99000") as stub:
+        ours, locusts = answers_counted(stub.http_url, images, rate=30)
+    # A reply can land between a worker's two last reports.
+    assert ours == pytest.approx(locusts, abs=2)
 
 
 def test_plain_locust_runs_from_its_web_page_with_a_master_and_two_workers(tiny, images):

@@ -1,5 +1,6 @@
 """One Locust worker's share of the load, which all of its users draw on."""
 
+import math
 import os
 import random
 import time
@@ -28,6 +29,7 @@ class Generator:
         self._in_flight = 0
         self._began = 0.0
         self.plan = Plan(0)
+        self._tally = Tally(math.inf)
         self.protocol = ""
 
     def take_kit(self, kit: Kit) -> None:
@@ -53,6 +55,11 @@ class Generator:
 
     def stop(self) -> None:
         self._running.clear()
+
+    def report(self, *, done: bool = False) -> None:
+        """Send the master what has been counted since the last report."""
+        fresh, self._tally = self._tally, Tally(self._tally.bucket_seconds)
+        self._environment.runner.send_message(TALLY, fresh.to_message() | {"done": done})
 
     def now(self) -> float:
         return time.monotonic() - self._began
@@ -118,9 +125,8 @@ class Generator:
                         self.stop()
             done = not self._running.is_set() and not self._in_flight
             if done or now > report_at:
-                fresh, self._tally = self._tally, Tally(plan.bucket_seconds)
-                fresh.busy = {str(os.getpid()): busy}
-                self._environment.runner.send_message(TALLY, fresh.to_message() | {"done": done})
+                self._tally.busy = {str(os.getpid()): busy}
+                self.report(done=done)
                 report_at = now + _REPORT_EVERY
             if done:
                 return

@@ -11,7 +11,7 @@ from typing import Any
 
 import gevent
 from locust import events
-from locust.runners import WorkerRunner
+from locust.runners import MasterRunner, WorkerRunner
 
 from labelport.errors import CannotRun
 from labelport.loadtest import payloads, users
@@ -97,6 +97,9 @@ def _set_up(environment: Any, **_: object) -> None:
     runner.register_message(PLAN, lambda msg, **_: generator.start(Plan(**msg.data)))
     runner.register_message(STOP, lambda **_: generator.stop())
     events.test_stopping.add_listener(lambda **_: generator.stop())  # type: ignore[no-untyped-call]
+    if not isinstance(runner, MasterRunner):
+        # A worker that is told to quit ends before its next report is due.
+        events.test_stop.add_listener(lambda **_: generator.report())  # type: ignore[no-untyped-call]
     if not isinstance(runner, WorkerRunner):
         _Master(environment)
 
