@@ -78,7 +78,11 @@ class Running:
         self.seconds_to_ready = time.monotonic() - self._started
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(
+        self, _kind: object = None, error: BaseException | None = None, *_: object
+    ) -> None:
+        if error:
+            error.add_note(f"The end of the server's log:\n{self.log[-2000:]}")
         self.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(40)
