@@ -4,6 +4,8 @@ import asyncio
 import re
 from typing import Protocol, cast
 
+GRPC_CHANNELS = 4
+GRPC_METHOD = "/inference.GRPCInferenceService/ModelInfer"
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
 
 
@@ -81,23 +83,20 @@ class HttpSender:
 
 
 class GrpcSender:
-    _CHANNELS = 4
-
     def __init__(self, port: int) -> None:
         import grpc
 
         own = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
         address = f"127.0.0.1:{port}"
-        self._channels = [grpc.aio.insecure_channel(address, own) for _ in range(self._CHANNELS)]
-        method = "/inference.GRPCInferenceService/ModelInfer"
-        self._calls = [channel.unary_unary(method) for channel in self._channels]
+        self._channels = [grpc.aio.insecure_channel(address, own) for _ in range(GRPC_CHANNELS)]
+        self._calls = [channel.unary_unary(GRPC_METHOD) for channel in self._channels]
         self._failure = grpc.aio.AioRpcError
         self._sent = 0
 
     async def send(self, wire: bytes) -> tuple[bool, bytes]:
         self._sent += 1
         try:
-            return True, await self._calls[self._sent % self._CHANNELS](wire)
+            return True, await self._calls[self._sent % GRPC_CHANNELS](wire)
         except self._failure as error:
             return False, str(error.details()).encode()
 

@@ -50,9 +50,9 @@ class Trials:
     def overload(self, server: Server) -> Figures:
         answers = answers_at_rest(server.http_url, self._traffic.files)
         protocol = self._args.protocol
-        port, caller = (server.grpc_port, None) if protocol == "grpc" else (server.http_port, flood)
+        port = server.grpc_port if protocol == "grpc" else server.http_port
         traffic = replace(self._traffic, protocol=protocol, answers=answers)
-        run = partial(self._generator.run, port, traffic, caller=caller)
+        run = partial(self._generator.run, port, traffic, caller=flood)
         peak = run(self._full).images_per_second()
         calm = Shape(self._full.seconds / 3, rate=peak / 3, warm_up=0)
         before = run(calm)
