@@ -4,8 +4,9 @@ import asyncio
 import re
 from typing import Protocol, cast
 
+from labelport.server.screening import INFER
+
 GRPC_CHANNELS = 4
-GRPC_METHOD = "/inference.GRPCInferenceService/ModelInfer"
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
 
 
@@ -89,7 +90,7 @@ class GrpcSender:
         own = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
         address = f"127.0.0.1:{port}"
         self._channels = [grpc.aio.insecure_channel(address, own) for _ in range(GRPC_CHANNELS)]
-        self._calls = [channel.unary_unary(GRPC_METHOD) for channel in self._channels]
+        self._calls = [channel.unary_unary(INFER) for channel in self._channels]
         self._failure = grpc.aio.AioRpcError
         self._sent = 0
 

@@ -6,42 +6,30 @@ grpcio copies each request several times, and cannot offer three times a GPU's p
 import os
 import select
 import socket
-import struct
 from collections import deque
 from contextlib import suppress
 
-from .connections import GRPC_CHANNELS, GRPC_METHOD
+from labelport.server import http2
+from labelport.server.http2 import ACKNOWLEDGED, END_HEADERS, END_STREAM, HEAD, SETTING, frame
+from labelport.server.screening import INFER
+
+from .connections import GRPC_CHANNELS
 from .flood_wire import CLOSED, Call, End, connect
 
-_DATA, _HEADERS, _RESET, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
-_END_STREAM = _ACKNOWLEDGED = 1
-_END_HEADERS = 4
-_TABLE_SIZE, _STREAM_WINDOW, _FRAME_SIZE = 1, 4, 5
 _FIRST_WINDOW, _FIRST_FRAME_SIZE, _WIDE = 65_535, 16_384, 1 << 30
-# A frame's length and type share the first number. Then come its flags and its stream.
-_HEAD, _SETTING = struct.Struct(">IBI"), struct.Struct(">HI")
-_FIELDS = {
+FIELDS = {
     ":method": "POST",
     ":scheme": "http",
-    ":path": GRPC_METHOD,
+    ":path": INFER,
     ":authority": "localhost",
     "content-type": "application/grpc",
     "te": "trailers",
 }
-# In HPACK, the first request spells its fields out, and later ones name them by their numbers.
-_SPELLED = b"".join(
-    b"\x40%c%s%c%s" % (len(name), name.encode(), len(value), value.encode())
-    for name, value in _FIELDS.items()
-)
-_NUMBERED = bytes(0x80 | 61 + age for age in range(len(_FIELDS), 0, -1))
+_FIELDS = http2.spelled(FIELDS)
 
 
 def framed(message: bytes) -> bytes:
     return b"\0" + len(message).to_bytes(4) + message
-
-
-def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
-    return _HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
 
 
 class GrpcWire:
@@ -71,25 +59,26 @@ class _Channel:
     def __init__(self, connection: socket.socket, file: int, events: select.epoll, end: End):
         self.connection, self._file, self._events, self._end = connection, file, events, end
         self._calls: dict[int, Call] = {}
-        # The streams that have yet to open, that may send more, and that wait for their window.
-        self._new: deque[int] = deque()
+        # The streams that may send more, and those that wait for their window.
         self._ready: deque[int] = deque()
         self._stalled: set[int] = set()
         self._credits: dict[int, int] = {}
         self._window = self._stream_window = _FIRST_WINDOW
         self._frame_size, self._last_stream = _FIRST_FRAME_SIZE, -1
         # With no table to refer to, the server has to spell out every error.
-        settings = _SETTING.pack(_TABLE_SIZE, 0) + _SETTING.pack(_STREAM_WINDOW, _WIDE)
+        settings = SETTING.pack(http2.TABLE_SIZE, 0) + SETTING.pack(http2.STREAM_WINDOW, _WIDE)
         # What is being written: these bytes, and then this span of the file.
-        self._bytes = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _frame(_SETTINGS, 0, 0, settings)
+        self._bytes = http2.PREFACE + frame(http2.SETTINGS, 0, 0, settings)
         self._at = self._until = 0
-        self._control = _frame(_WINDOW_UPDATE, 0, 0, _WIDE.to_bytes(4))
+        self._control = bytearray(frame(http2.WINDOW_UPDATE, 0, 0, _WIDE.to_bytes(4)))
         self._received, self._taken, self._blocked = b"", 0, False
 
     def begin(self, call: Call) -> None:
         self._last_stream += 2
         self._calls[self._last_stream] = call
-        self._new.append(self._last_stream)
+        # As in gRPC's own clients, headers do not wait for the window.
+        self._control += frame(http2.HEADERS, END_HEADERS, self._last_stream, _FIELDS)
+        self._ready.append(self._last_stream)
         if not self._blocked:
             self._write()
 
@@ -124,12 +113,8 @@ class _Channel:
             self._blocked = blocked
 
     def _next_frames(self) -> bool:
-        self._bytes, self._control = self._control, b""
-        while self._window > 0 and (self._ready or self._new) and self._at == self._until:
-            if not self._ready:
-                self._ready.append(stream := self._new.popleft())
-                fields = _SPELLED if stream == 1 else _NUMBERED
-                self._bytes += _frame(_HEADERS, _END_HEADERS, stream, fields)
+        self._bytes, self._control = bytes(self._control), bytearray()
+        while self._window > 0 and self._ready and self._at == self._until:
             stream = self._ready.popleft()
             if call := self._calls.get(stream):
                 self._next_data(stream, call)
@@ -143,14 +128,14 @@ class _Channel:
         self._at = call.stored.start + call.sent
         self._until, self._window = self._at + length, self._window - length
         call.sent += length
-        self._bytes += _HEAD.pack(length << 8 | _DATA, 0 if call.unsent else _END_STREAM, stream)
+        self._bytes += HEAD.pack(length << 8 | http2.DATA, 0 if call.unsent else END_STREAM, stream)
         if call.unsent:
             self._ready.appendleft(stream)
 
     def _read(self, data: bytes) -> None:
         at = 0
-        while (start := at + _HEAD.size) <= len(data):
-            length_and_kind, flags, stream = _HEAD.unpack_from(data, at)
+        while (start := at + HEAD.size) <= len(data):
+            length_and_kind, flags, stream = HEAD.unpack_from(data, at)
             if (end := start + (length_and_kind >> 8)) > len(data):
                 break
             about = self._about_a_call if stream else self._about_the_connection
@@ -158,20 +143,20 @@ class _Channel:
             at = end
         self._received, self._taken = data[at:], self._taken + at
         if self._taken > _WIDE // 2:
-            self._control += _frame(_WINDOW_UPDATE, 0, 0, self._taken.to_bytes(4))
+            self._control += frame(http2.WINDOW_UPDATE, 0, 0, self._taken.to_bytes(4))
             self._taken = 0
 
     def _about_a_call(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
         if not (call := self._calls.get(stream)):
             return
-        if kind == _DATA:
+        if kind == http2.DATA:
             call.received += payload
-        elif kind == _WINDOW_UPDATE:
+        elif kind == http2.WINDOW_UPDATE:
             self._credits[stream] = self._credits.get(stream, 0) + int.from_bytes(payload)
             if stream in self._stalled:
                 self._stalled.remove(stream)
                 self._ready.append(stream)
-        elif kind == _RESET or (kind == _HEADERS and flags & _END_STREAM):
+        elif kind == http2.RESET or (kind == http2.HEADERS and flags & END_STREAM):
             del self._calls[stream]
             self._credits.pop(stream, None)
             self._stalled.discard(stream)
@@ -179,15 +164,15 @@ class _Channel:
             self._end(call, bool(call.received), call.received or _error_in(payload))
 
     def _about_the_connection(self, kind: int, flags: int, _: int, payload: bytes) -> None:
-        if kind == _WINDOW_UPDATE:
+        if kind == http2.WINDOW_UPDATE:
             self._window += int.from_bytes(payload)
-        elif kind == _PING and not flags & _ACKNOWLEDGED:
-            self._control += _frame(_PING, _ACKNOWLEDGED, 0, payload)
-        elif kind == _SETTINGS and not flags & _ACKNOWLEDGED:
-            settings = dict(_SETTING.iter_unpack(payload))
-            self._stream_window = settings.get(_STREAM_WINDOW, self._stream_window)
-            self._frame_size = settings.get(_FRAME_SIZE, self._frame_size)
-            self._control += _frame(_SETTINGS, _ACKNOWLEDGED, 0)
+        elif kind == http2.PING and not flags & ACKNOWLEDGED:
+            self._control += frame(http2.PING, ACKNOWLEDGED, 0, payload)
+        elif kind == http2.SETTINGS and not flags & ACKNOWLEDGED:
+            settings = dict(SETTING.iter_unpack(payload))
+            self._stream_window = settings.get(http2.STREAM_WINDOW, self._stream_window)
+            self._frame_size = settings.get(http2.FRAME_SIZE, self._frame_size)
+            self._control += frame(http2.SETTINGS, ACKNOWLEDGED, 0)
             self._ready.extend(sorted(self._stalled))
             self._stalled.clear()
 

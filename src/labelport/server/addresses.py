@@ -58,12 +58,20 @@ class Addresses:
             try:
                 socket.create_server((self.host, port)).close()
             except OSError as error:
-                if error.errno == errno.EADDRINUSE:
-                    raise _in_use(port, flag) from None
-                reason = f"{self.host}:{port} ({errno.errorcode.get(error.errno or 0)})"
-                raise CannotRun(
-                    f"cannot listen on {reason}; check --triton-host and {flag}"
-                ) from None
+                raise self._cannot_listen(error, port, flag) from None
+
+    def listen_for_grpc(self) -> socket.socket:
+        """As gRPC's own servers do, it takes 0.0.0.0 to include IPv6."""
+        both = self.host == "0.0.0.0" and socket.has_dualstack_ipv6()
+        try:
+            return socket.create_server(
+                ("::" if both else self.host, self.grpc_port),
+                family=socket.AF_INET6 if both else socket.AF_INET,
+                backlog=socket.SOMAXCONN,
+                dualstack_ipv6=both,
+            )
+        except OSError as error:
+            raise self._cannot_listen(error, self.grpc_port, "--grpc-port") from None
 
     def claim_http_port(self) -> socket.socket:
         """Hold this while serving. Triton shares that port, and would with a second Triton too."""
@@ -74,6 +82,12 @@ class Addresses:
             claim.close()
             raise _in_use(self.http_port, "--http-port") from None
         return claim
+
+    def _cannot_listen(self, error: OSError, port: int, flag: str) -> CannotRun:
+        if error.errno == errno.EADDRINUSE:
+            return _in_use(port, flag)
+        reason = f"{self.host}:{port} ({errno.errorcode.get(error.errno or 0)})"
+        return CannotRun(f"cannot listen on {reason}; check --triton-host and {flag}")
 
 
 def _in_use(port: int, flag: str) -> CannotRun:

@@ -11,7 +11,12 @@ _COPIES_IN_FLIGHT = 2
 
 
 def triton_command(
-    stage: Stage, addresses: Addresses, gpus: int, *, shared_port: bool = False
+    stage: Stage,
+    addresses: Addresses,
+    gpus: int,
+    *,
+    shared_port: bool = False,
+    relayed: bool = False,
 ) -> list[str]:
     deployment = stage.deployment
     spec, tuning = deployment.spec, deployment.tuning
@@ -33,7 +38,7 @@ def triton_command(
         f"--http-port={addresses.http_port}",
         f"--http-thread-count={tuning.http_threads}",
         f"--reuse-http-port={str(shared_port).lower()}",
-        f"--grpc-address={addresses.host}",
+        f"--grpc-address={f'unix-abstract:{stage.folder.name}' if relayed else addresses.host}",
         f"--grpc-port={addresses.grpc_port}",
         f"--metrics-address={addresses.host}",
         f"--metrics-port={addresses.metrics_port}",

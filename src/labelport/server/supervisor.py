@@ -22,6 +22,7 @@ from ..runtime.ledger import Ledger
 from . import control, steering
 from .addresses import Addresses
 from .command import triton_command
+from .grpc_port import GrpcPort
 from .janitor import janitor
 from .overflow import Overflow
 from .reply_pipes import make_lossless
@@ -99,22 +100,25 @@ class Supervisor:
         while not self._signals:
             with stage.ledger.open("w+b") as file:
                 ledger = Ledger.create(file, tuning.queue_places(spec.limits))
-                command = triton_command(stage, self._addresses, gpus, shared_port=self._can_steer)
+                command = triton_command(
+                    stage, self._addresses, gpus, shared_port=self._can_steer, relayed=True
+                )
                 triton = Triton(command, stage, self._addresses, verbose=self._verbose)
                 watch(triton.pid)
                 try:
                     fault = self._wait_until_ready(triton, stage.deployment)
                     if not fault and not self._signals:
-                        updater.triton = triton
-                        with self._overflow(triton, stage.deployment, ledger):
-                            ready()
-                            ready, pauses = self._say_mended, list(_RESTART_PAUSES)
-                            fault = self._watch(triton)
-                        if not fault:
-                            updater.triton = None
-                            self._say("Stopping once the requests in flight are answered.")
-                            stopping()
-                            self._drain(triton, ledger)
+                        with closing(GrpcPort(stage, self._addresses)):
+                            updater.triton = triton
+                            with self._overflow(triton, stage.deployment, ledger):
+                                ready()
+                                ready, pauses = self._say_mended, list(_RESTART_PAUSES)
+                                fault = self._watch(triton)
+                            if not fault:
+                                updater.triton = None
+                                self._say("Stopping once the requests in flight are answered.")
+                                stopping()
+                                self._drain(triton, ledger)
                 finally:
                     updater.triton = None
                     triton.end()
