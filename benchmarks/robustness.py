@@ -42,7 +42,7 @@ class Trials:
         self._traffic = Traffic("http", jpegs_in(args.images))
         seconds, callers = (3, 768) if self._on_gpu else (15, 12 * usable_cores())
         self._full = Shape(seconds, callers, warm_up=seconds / 5)
-        self._background = ThreadPoolExecutor(1)
+        self._background = ThreadPoolExecutor(2)
 
     def admit(self, server: Server) -> Figures:
         return admit_cost.measure(self._args.repository, self._generator, self._traffic, self._full)
@@ -119,11 +119,16 @@ class Trials:
 
     def soak(self, server: Server) -> Figures:
         samples = []
-        with tempfile.TemporaryDirectory() as folder:
+        half = replace(
+            self._full, seconds=self._args.soak_seconds, in_flight=self._full.in_flight // 2
+        )
+        with tempfile.TemporaryDirectory() as folder, Generator(self._generator.processes) as other:
             traffic = replace(self._traffic, files=self._traffic.files + _odd_files(Path(folder)))
-            load = self._in_background(
-                server, traffic, replace(self._full, seconds=self._args.soak_seconds)
-            )
+            over_grpc = server.grpc_port, replace(traffic, protocol="grpc"), half
+            loads = [
+                self._in_background(server, traffic, half),
+                self._background.submit(other.run, *over_grpc),
+            ]
             for _ in range(10):
                 time.sleep(self._args.soak_seconds / 10)
                 family = server.family()
@@ -136,7 +141,7 @@ class Trials:
                         "gpu_mib": meters.gpu_memory_mib() if self._on_gpu else 0,
                     }
                 )
-            outcomes = load.result().counts()
+            outcomes = dict(sum((Counter(each.result().counts()) for each in loads), Counter()))
         return {"outcomes": outcomes} | {key: [each[key] for each in samples] for key in samples[0]}
 
     def _in_background(self, server: Server, traffic: Traffic, shape: Shape) -> Future[Run]:

@@ -100,6 +100,7 @@ def test_calls_past_the_limit_are_refused_and_every_place_comes_back(server):
         assert {(each.status(), each.message().partition(":")[0]) for each in refused} == {
             ("StatusCode.UNAVAILABLE", "overloaded")
         }
+    assert "Overloaded: gRPC calls past the 1,024 in flight" in server.log
 
 
 def test_the_limit_is_for_all_callers_together_and_health_checks_pass_it(server):
@@ -129,11 +130,14 @@ def test_cancelled_calls_and_lost_callers_give_their_places_back(server):
     assert len(refused_when_triton_is_frozen(server, LIMIT + 5)) == 5
 
 
-def test_a_caller_that_stalls_in_its_uploads_holds_up_nobody_else(server):
+def test_a_caller_that_stalls_in_its_uploads_holds_up_the_others_only_briefly(server):
     with raw_connection(server) as stalled:
         stalled.sendall(b"".join(frame(HEADERS, END_HEADERS, 2 * n + 1, CALL) for n in range(2000)))
         read_until(stalled, b"overloaded")
-        assert Stock(server).probabilities(SMALL).shape == (1, 3)
+        other = Stock(server)
+        wait_for(lambda: other.start(SMALL).exception() is None, "the others' turn", 10)
+        stalled.sendall(call(4001))
+        read_until(stalled, frame(RESET, 0, 4001, bytes(4)))
 
 
 def test_the_compressed_method_name_is_the_one_that_triton_knows(server, tmp_path):

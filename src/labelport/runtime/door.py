@@ -9,6 +9,7 @@ import triton_python_backend_utils as pb_utils
 
 from .admission import convert_request, inspect_request
 from .conversion import Conversion, set_up_pillow
+from .heap import Trimmer
 from .ledger import Ledger, Place
 from .names import IMAGE
 from .picture import Picture
@@ -46,6 +47,7 @@ class Door:
         self._settings = settings
         self._converted = converted
         self._small, self._large = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._heap = Trimmer()
         if settings.ledger:
             self.ledger = Ledger.join(settings.ledger)
         else:
@@ -99,3 +101,4 @@ class Door:
                 send(job.request.get_response_sender(), refuse(refusal))
             else:
                 self._converted(job)
+        self._heap.trim_if_due()

@@ -21,10 +21,14 @@ _MIB = 1 << 20
 _MOST_UNSENT = 4 * _MIB
 # While calls are refused, little more than their headers is read. The kernel discards the rest.
 _GLANCE = 512
-_READS_IN_A_TURN = 64
+_READS_IN_A_TURN = 256
 _PARTS_IN_A_SEND = 1024
 # Waking for each call costs more than refusing it.
 _NAP = 0.001
+# An upload that is unfinished after two of these is slow.
+_TICK = 0.5
+_SAID_EVERY = 60.0
+_SAID = "Overloaded: gRPC calls past the {:,} in flight are refused."
 _BUFFER = memoryview(bytearray(_MIB // 2))
 
 
@@ -107,7 +111,8 @@ class _Passage:
                 count = self.caller.read(most := screening.unwanted, socket.MSG_TRUNC)
                 screening.unwanted -= count
             else:
-                count = self.caller.read(most := _GLANCE if screening.is_refusing else len(_BUFFER))
+                most = screening.wanted + _GLANCE if screening.refused else len(_BUFFER)
+                count = self.caller.read(most)
                 self.triton.write(screening.from_caller(_BUFFER[:count]))
             if count < most or not self._has_room():
                 break
@@ -117,22 +122,35 @@ class _Relay:
     def __init__(self, supervisor: socket.socket, triton: str, places: Places) -> None:
         self._supervisor, self._triton, self._places = supervisor, triton, places
         self._ends: dict[int, tuple[_Passage, _End]] = {}
-        self._events = select.epoll()
+        self._events, self._quiet_until = select.epoll(), 0.0
         self._events.register(supervisor, select.EPOLLIN)
 
     def run(self) -> None:
+        places, next_tick = self._places, 0.0
         while True:
-            is_refusing, has_a_caller = False, False
-            for ready, happened in self._events.poll():
+            has_refused = has_a_caller = False
+            for ready, happened in self._events.poll(_TICK if places.cells[places.own] else None):
                 if found := self._ends.get(ready):
+                    before = found[0].screening.refused
                     self._serve(*found, happened)
-                    is_refusing |= found[0].screening.is_refusing
+                    has_refused |= found[0].screening.refused > before
                 has_a_caller |= ready == self._supervisor.fileno()
             # After the others, or it could take the number of a closed one that has an event left.
             if has_a_caller and not self._take_a_caller():
                 return
-            if is_refusing:
+            if (now := time.monotonic()) > next_tick:
+                next_tick = now + _TICK
+                for passage in {passage for passage, _ in self._ends.values()}:
+                    passage.screening.set_aside_slow_uploads()
+            if has_refused:
+                self._tell_the_operator(now)
                 time.sleep(_NAP)
+
+    def _tell_the_operator(self, now: float) -> None:
+        if now > self._quiet_until:
+            self._quiet_until = now + _SAID_EVERY
+            with suppress(OSError):
+                print(_SAID.format(self._places.limit), file=sys.stderr, flush=True)
 
     def _serve(self, passage: _Passage, end: _End, happened: int) -> None:
         try:

@@ -28,7 +28,7 @@ _LONGEST_HEADERS = 16_384
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """Each relay counts, in a cell of its own, the calls that Triton has whole and unanswered."""
+    """Each relay counts, in a cell of its own, the calls that it has let in and are unanswered."""
 
     cells: MutableSequence[int]
     own: int
@@ -39,23 +39,25 @@ class Screening:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._open: set[int] = set()
-        # Uploads count against their own connection alone, or a stalled caller would stop all.
-        self._uploading: set[int] = set()
-        self._waiting: set[int] = set()
+        self._counted: set[int] = set()
+        # The calls that are not whole yet: since the last `set_aside_slow_uploads`, and before.
+        self._new_uploads: set[int] = set()
+        self._old_uploads: set[int] = set()
+        self._set_aside: set[int] = set()
         self._greeted = self._has_no_table = self._within_headers = False
-        self._held, self._passing = b"", len(http2.PREFACE)
+        self._held = b""
         self._from_triton, self._own_frames = bytearray(), bytearray()
-        # How many of the caller's next bytes will be left out. They may be skipped instead.
-        self.unwanted = 0
-        # Whether the latest inference call was refused.
-        self.is_refusing = False
+        # How many of the caller's next bytes will go on, or be left out and so may be skipped.
+        self.wanted, self.unwanted = len(http2.PREFACE), 0
+        # How many calls in a row have been refused.
+        self.refused = 0
 
     def from_caller(self, data: memoryview) -> list[memoryview]:
         """The parts that go to Triton. `for_caller` may then have something."""
         if self._held:
             data, self._held = memoryview(self._held + data), b""
         parts, start = [], self.unwanted
-        at = start + self._passing
+        at = start + self.wanted
         while (payload := at + HEAD.size) <= len(data):
             length_and_kind, flags, stream = HEAD.unpack_from(data, at)
             length, kind, stream = (
@@ -78,7 +80,7 @@ class Screening:
             at = end
         self._held = bytes(data[at:])
         self.unwanted = max(0, start - len(data))
-        self._passing = max(0, at - len(data)) - self.unwanted
+        self.wanted = max(0, at - len(data)) - self.unwanted
         return [part for part in (*parts, data[start:at]) if part]
 
     def for_caller(self, from_triton: bytes | memoryview = b"") -> bytearray:
@@ -107,20 +109,28 @@ class Screening:
             self._own_frames.clear()
         return whole
 
+    def set_aside_slow_uploads(self) -> None:
+        """They count against this connection alone, or one stalled caller would stop all."""
+        for stream in list(self._old_uploads):
+            self._release(stream)
+            self._set_aside.add(stream)
+        self._old_uploads, self._new_uploads = self._new_uploads, set()
+
     def close(self) -> None:
-        for stream in list(self._waiting):
+        for stream in list(self._counted):
             self._release(stream)
 
     def _lets_in(self, flags: int, stream: int, headers: bytes) -> bool:
         if flags == END_HEADERS and (_PLAIN in headers or _HUFFMAN in headers):
             places = self._places
-            is_full = sum(places.cells) + len(self._uploading) >= places.limit
-            self.is_refusing = is_full and self._has_no_table
-            if self.is_refusing:
+            if self._has_no_table and sum(places.cells) + len(self._set_aside) >= places.limit:
+                self.refused += 1
                 self._own_frames += frame(HEADERS, END_HEADERS | END_STREAM, stream, _REFUSAL)
                 self._own_frames += frame(http2.RESET, 0, stream, _NO_ERROR)
                 return False
-            self._uploading.add(stream)
+            self.refused = 0
+            self._count(stream)
+            self._new_uploads.add(stream)
         self._open.add(stream)
         return True
 
@@ -136,17 +146,26 @@ class Screening:
             return False
         if kind == http2.RESET:
             self._forget(stream)
-        elif kind == http2.DATA and flags & END_STREAM and stream in self._uploading:
-            self._uploading.remove(stream)
-            self._waiting.add(stream)
-            self._places.cells[self._places.own] += 1
+        elif kind == http2.DATA and flags & END_STREAM:
+            if stream in self._set_aside:
+                self._count(stream)
+            self._end_upload(stream)
         return True
+
+    def _count(self, stream: int) -> None:
+        if stream not in self._counted:
+            self._counted.add(stream)
+            self._places.cells[self._places.own] += 1
+
+    def _end_upload(self, stream: int) -> None:
+        for uploads in (self._new_uploads, self._old_uploads, self._set_aside):
+            uploads.discard(stream)
 
     def _release(self, stream: int) -> None:
         """An answer's headers are enough: its message waits for a caller that may be frozen."""
-        self._uploading.discard(stream)
-        if stream in self._waiting:
-            self._waiting.remove(stream)
+        self._end_upload(stream)
+        if stream in self._counted:
+            self._counted.remove(stream)
             self._places.cells[self._places.own] -= 1
 
     def _forget(self, stream: int) -> None:
