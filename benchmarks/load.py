@@ -20,7 +20,7 @@ from labelport.machine import open_files
 from labelport_client.errors import BY_CODE
 
 from .connections import GrpcSender, HttpSender, Sender
-from .payloads import TOP_K, Request, Traffic, requests_for
+from .payloads import Request, Traffic, requests_for
 
 OUTCOMES = ("ok", "wrong", "hung", "other", *BY_CODE)
 _CLASS = re.compile(rb'(?:\d\.\d{6}:|"index":)(\d+)')
@@ -215,7 +215,9 @@ def _outcome(request: Request, ok: bool, reply: bytes) -> str:
     if not ok:
         code = _CODE.search(reply)
         return code[1].decode() if code else "overloaded" if b"queue size" in reply else "other"
-    best = _CLASS.findall(reply)[::TOP_K]
+    classes = _CLASS.findall(reply)
+    # A model may have fewer classes than were asked for.
+    best = classes[:: max(1, len(classes) // max(1, len(request.answers)))]
     right = len(best) == len(request.answers) and all(
         int(found) in accepted for found, accepted in zip(best, request.answers, strict=True)
     )

@@ -30,6 +30,8 @@ class Tuning:
     refusers: int = 1
     # Whether any GPU may have a hardware JPEG decoder.
     jpeg_hardware: bool = True
+    # The processes that carry gRPC connections to Triton.
+    relays: int = 1
 
     def queue_places(self, limits: Limits) -> int:
         """The user's limit, or else the one that suits the machine."""
@@ -76,6 +78,7 @@ def for_gpus(cores: int, gpus: tuple[Gpu, ...], *, fused: bool) -> Tuning:
         front_batch=sizes[-1] // 2,
         http_threads=max(8, cores),
         refusers=max(1, cores // 5),
+        relays=max(1, cores // 3),
         jpeg_hardware=any(gpu.jpeg_hardware for gpu in gpus),
     )
 

@@ -37,9 +37,9 @@ class GrpcPort:
         self._triton, self._limit = private_name(stage, addresses), enough_in_flight(tuning, limits)
         self._listener = addresses.listen_for_grpc()
         self._file = os.memfd_create("labelport-calls")
-        os.ftruncate(self._file, _CELL_BYTES * tuning.refusers)
+        os.ftruncate(self._file, _CELL_BYTES * tuning.relays)
         self._cells = relay.cells_in(self._file)
-        self._relays = [self._start(index) for index in range(tuning.refusers)]
+        self._relays = [self._start(index) for index in range(tuning.relays)]
         self._is_closing = False
         self._thread = threading.Thread(target=self._deal_out, daemon=True)
         self._thread.start()
