@@ -21,7 +21,6 @@ from labelport.errors import CannotRun
 from labelport.server import http2, relay, screening
 from labelport.server.addresses import Addresses
 from labelport.server.http2 import DATA, END_HEADERS, END_STREAM, HEADERS, RESET, SETTINGS, frame
-from labelport.server.pressure import LEAST_CONNECTIONS as LIMIT
 from labelport.server.screening import Places, Screening
 from labelport_client import Client
 
@@ -31,12 +30,13 @@ CALL = http2.spelled(FIELDS)
 HEALTH = http2.spelled(FIELDS | {":path": "/inference.GRPCInferenceService/ServerLive"})
 HELLO = http2.PREFACE + frame(SETTINGS, 0, 0)
 AGREED = frame(SETTINGS, http2.ACKNOWLEDGED, 0)
+LIMIT = 64
 SMALL = jpeg(0, 64, 64)
 
 
 @pytest.fixture(scope="module")
 def server(tiny_repository):
-    with Server(tiny_repository, "--layout=fused") as running:
+    with Server(tiny_repository, "--layout=fused", f"--max-queue={LIMIT}") as running:
         yield running
 
 
@@ -100,7 +100,7 @@ def test_calls_past_the_limit_are_refused_and_every_place_comes_back(server):
         assert {(each.status(), each.message().partition(":")[0]) for each in refused} == {
             ("StatusCode.UNAVAILABLE", "overloaded")
         }
-    assert "Overloaded: gRPC calls past the 1,024 in flight" in server.log
+    assert "Overloaded: gRPC calls past the 64 in flight" in server.log
 
 
 def test_the_limit_is_for_all_callers_together_and_health_checks_pass_it(server):
@@ -123,16 +123,19 @@ def test_cancelled_calls_and_lost_callers_give_their_places_back(server):
     caller.probabilities(SMALL)
     with raw_connection(server) as lost, frozen(server.triton()):
         assert all(
-            each.exception() for each in [caller.start(b"x", timeout=0.3) for _ in range(99)]
+            each.exception()
+            for each in [caller.start(b"x", timeout=0.3) for _ in range(LIMIT // 2)]
         )
-        lost.sendall(b"".join(call(2 * n + 1, framed(b"")) for n in range(99)))
+        lost.sendall(b"".join(call(2 * n + 1, framed(b"")) for n in range(LIMIT // 2)))
         time.sleep(0.2)
     assert len(refused_when_triton_is_frozen(server, LIMIT + 5)) == 5
 
 
 def test_a_caller_that_stalls_in_its_uploads_holds_up_the_others_only_briefly(server):
     with raw_connection(server) as stalled:
-        stalled.sendall(b"".join(frame(HEADERS, END_HEADERS, 2 * n + 1, CALL) for n in range(2000)))
+        stalled.sendall(
+            b"".join(frame(HEADERS, END_HEADERS, 2 * n + 1, CALL) for n in range(2 * LIMIT))
+        )
         read_until(stalled, b"overloaded")
         other = Stock(server)
         wait_for(lambda: other.start(SMALL).exception() is None, "the others' turn", 10)
@@ -171,7 +174,7 @@ def test_every_caller_in_a_rush_gets_the_right_answer_or_overloaded(server, tmp_
         file.write_bytes(jpeg(seed))
     traffic = Traffic("grpc", files, answers_at_rest(server.http_url, files))
     with Generator(1) as generator:
-        run = generator.run(server.grpc_port, traffic, Shape(1, 1800, warm_up=0), flood)
+        run = generator.run(server.grpc_port, traffic, Shape(1, 4 * LIMIT, warm_up=0), flood)
     assert set(run.counts()) == {"ok", "overloaded"}
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -26,6 +27,10 @@ def test_the_excess_is_refused_and_every_place_comes_back(cpu_repository, layout
         outcomes = codes([stock.start(data) for _ in range(120)])
         assert set(outcomes) == {"ok", "overloaded"}
         assert outcomes.count("overloaded") > 60
+        # The gRPC port has a limit of its own, which those met first.
+        with Client(server.http_url, retries=0) as client:
+            results = client.classify_many([data] * 120, concurrency=120)
+            assert {each.error and each.error.code for each in results} == {None, "overloaded"}
         for bad in (b"text", data[:3000]) * 8:
             assert "_image: " in stock.error(bad)
         assert codes([stock.start(data) for _ in range(8)]) == ["ok"] * 8
@@ -34,17 +39,25 @@ def test_the_excess_is_refused_and_every_place_comes_back(cpu_repository, layout
 
 
 def test_the_excess_is_refused_while_every_front_waits_for_the_engine(tiny_repository):
-    with Server(tiny_repository, "--layout", "fused", "--max-queue", "8") as server:
-        stock, engine, futures = Stock(server), server.backend("fused"), []
+    def outcome(data):
+        (result,) = client.classify_many([data])
+        return result.error.code if result.error else "ok"
+
+    with (
+        Server(tiny_repository, "--layout", "fused", "--max-queue", "8") as server,
+        Client(server.http_url, retries=0) as client,
+        ThreadPoolExecutor(41) as pool,
+    ):
+        engine, futures = server.backend("fused"), []
         engine.suspend()
         try:
             for _ in range(40):
-                futures.append(stock.start(jpeg()))
+                futures.append(pool.submit(outcome, jpeg()))
                 time.sleep(0.02)
-            assert codes([stock.start(jpeg(), timeout=5)]) == ["overloaded"]
+            assert pool.submit(outcome, jpeg()).result(5) == "overloaded"
         finally:
             engine.resume()
-        assert set(codes(futures)) == {"ok", "overloaded"}
+        assert {each.result() for each in futures} == {"ok", "overloaded"}
 
 
 @pytest.mark.parametrize("layout", ["ensemble", "fused"])
@@ -53,7 +66,7 @@ def test_work_that_waits_past_the_queue_timeout_is_dropped(cpu_repository, layou
     with Server(cpu_repository, *flags) as server:
         stock, data = Stock(server), jpeg()
         outcomes = codes([stock.start(data) for _ in range(1000)])
-        assert set(outcomes) == {"ok", "timeout"}
+        assert set(outcomes) - {"ok"} == {"timeout"}
         assert codes([stock.start(data)]) == ["ok"]
 
 

@@ -21,6 +21,7 @@ def triton_command(
     deployment = stage.deployment
     spec, tuning = deployment.spec, deployment.tuning
     closed = f"{_CLOSED_APIS}:{KEY_HEADER}={stage.key}"
+    grpc_address = f"unix-abstract:{stage.socket_name}" if relayed else addresses.host
     pool = 0
     if spec.on_gpu and not deployment.fused:
         images = tuning.queue_places(spec.limits) + spec.limits.max_images
@@ -38,7 +39,7 @@ def triton_command(
         f"--http-port={addresses.http_port}",
         f"--http-thread-count={tuning.http_threads}",
         f"--reuse-http-port={str(shared_port).lower()}",
-        f"--grpc-address={f'unix-abstract:{stage.folder.name}' if relayed else addresses.host}",
+        f"--grpc-address={grpc_address}",
         f"--grpc-port={addresses.grpc_port}",
         f"--metrics-address={addresses.host}",
         f"--metrics-port={addresses.metrics_port}",

@@ -3,7 +3,7 @@
 That reads every call into memory as it comes, but its two threads can answer or refuse only about
 as many as one GPU classifies. The rest wait in front of any queue, without bound. A channel keeps
 its connection, so turning new ones away would not help. So Triton listens on a private socket, and
-relays at the public port refuse the calls that are past the limit.
+relays at the public port refuse the calls that its queue has no place for.
 """
 
 import itertools
@@ -17,16 +17,10 @@ from contextlib import suppress
 
 from . import relay
 from .addresses import Addresses
-from .pressure import enough_in_flight
 from .stage import Stage
 
 _CELL_BYTES = 8
 _PAUSE_WITH_NO_FILES = 0.1
-
-
-def private_name(stage: Stage, addresses: Addresses) -> str:
-    """Triton's abstract Unix socket. Triton joins its two flags with a colon."""
-    return f"{stage.folder.name}:{addresses.grpc_port}"
 
 
 class GrpcPort:
@@ -34,7 +28,9 @@ class GrpcPort:
 
     def __init__(self, stage: Stage, addresses: Addresses) -> None:
         tuning, limits = stage.deployment.tuning, stage.deployment.spec.limits
-        self._triton, self._limit = private_name(stage, addresses), enough_in_flight(tuning, limits)
+        # Triton names its socket by joining its address and its port.
+        self._triton = f"{stage.socket_name}:{addresses.grpc_port}"
+        self._limit = tuning.queue_places(limits)
         self._listener = addresses.listen_for_grpc()
         self._file = os.memfd_create("labelport-calls")
         os.ftruncate(self._file, _CELL_BYTES * tuning.relays)

@@ -14,11 +14,6 @@ _RUSH, _RUSH_WITHIN = 256, 0.25
 _HOLD = 0.5
 
 
-def enough_in_flight(tuning: Tuning, limits: Limits) -> int:
-    """The HTTP connections, or the gRPC calls, past which Triton gains nothing."""
-    return max(tuning.queue_places(limits), LEAST_CONNECTIONS)
-
-
 class _Reading(NamedTuple):
     at: float
     images: int
@@ -32,7 +27,7 @@ class Pressure:
         places = tuning.queue_places(limits)
         # In the fused layout the rest wait in Triton's own queue, which the ledger does not see.
         seen = min(places, tuning.admit_instances * tuning.front_batch) if fused else places
-        self._backlog, self._enough = 0.75 * seen, enough_in_flight(tuning, limits)
+        self._backlog, self._enough = 0.75 * seen, max(places, LEAST_CONNECTIONS)
         self._recent: deque[_Reading] = deque()
         self._pressed_until = 0.0
 

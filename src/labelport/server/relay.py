@@ -28,7 +28,7 @@ _NAP = 0.001
 # An upload that is unfinished after two of these is slow.
 _TICK = 0.5
 _SAID_EVERY = 60.0
-_SAID = "Overloaded: gRPC calls past the {:,} in flight are refused."
+_SAID = "Overloaded: gRPC calls past the {:,} in flight (--max-queue) are refused."
 _BUFFER = memoryview(bytearray(_MIB // 2))
 
 

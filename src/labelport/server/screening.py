@@ -13,6 +13,7 @@ from .http2 import END_HEADERS, END_STREAM, HEAD, HEADERS, STREAM_BITS, frame
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 _PLAIN = INFER.encode()
+# The same in HPACK's Huffman code, as Go's and Node's clients send it.
 _HUFFMAN = bytes.fromhex("60d54a5b0b510abe2dbaef64aa52d85a885dc5b3b98856341e42d192a94b67")
 _REFUSAL = http2.spelled(
     {
@@ -60,12 +61,8 @@ class Screening:
         at = start + self.wanted
         while (payload := at + HEAD.size) <= len(data):
             length_and_kind, flags, stream = HEAD.unpack_from(data, at)
-            length, kind, stream = (
-                length_and_kind >> 8,
-                length_and_kind & 0xFF,
-                stream & STREAM_BITS,
-            )
-            end = payload + length
+            length, kind = divmod(length_and_kind, 256)
+            end, stream = payload + length, stream & STREAM_BITS
             if kind != HEADERS:
                 passes = self._lets_through(kind, flags, stream, length)
             elif length > _LONGEST_HEADERS:

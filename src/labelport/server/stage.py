@@ -26,6 +26,8 @@ class Stage:
         self.models = folder / "models"
         self.backends = folder / "backends"
         self.ledger = folder / "ledger"
+        # Triton's gRPC socket. It is abstract, since a path here could be too long for one.
+        self.socket_name = folder.name
         self.staged = StagedModels(self.models, folder / "files", self.ledger)
         # Triton's number for the version being served. Each update takes a new one.
         self.version = 1
