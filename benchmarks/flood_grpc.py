@@ -1,6 +1,6 @@
 """A flood over gRPC: the least of HTTP/2 (RFC 9113) that Triton's server needs.
 
-grpcio copies each request several times, and cannot offer three times a GPU's peak from its cores.
+grpcio copies each request several times, and needs three times the processor time.
 """
 
 import os
