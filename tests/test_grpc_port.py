@@ -217,6 +217,13 @@ def test_a_port_that_was_taken_during_the_start_is_named():
         addresses.listen_for_grpc()
 
 
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_every_address_includes_ipv6():
+    with Addresses("0.0.0.0", *free_ports(3)).listen_for_grpc() as listener:
+        assert listener.family == socket.AF_INET6
+        socket.create_connection(("127.0.0.1", listener.getsockname()[1])).close()
+
+
 def screened(sent, limit, cuts=(), skips=False):
     """What Triton gets and what the caller gets, with `sent` read in pieces."""
     screen, passed = Screening(Places([0], 0, limit)), b""

@@ -105,22 +105,28 @@ class Supervisor:
                 )
                 triton = Triton(command, stage, self._addresses, verbose=self._verbose)
                 watch(triton.pid)
+                grpc_port = None
                 try:
-                    fault = self._wait_until_ready(triton, stage.deployment)
+                    fault = self._wait_until_ready(triton)
                     if not fault and not self._signals:
-                        with closing(GrpcPort(stage, self._addresses)):
-                            updater.triton = triton
-                            with self._overflow(triton, stage.deployment, ledger):
-                                ready()
-                                ready, pauses = self._say_mended, list(_RESTART_PAUSES)
-                                fault = self._watch(triton)
-                            if not fault:
-                                updater.triton = None
-                                self._say("Stopping once the requests in flight are answered.")
-                                stopping()
-                                self._drain(triton, ledger)
+                        # Callers may be waiting for the HTTP port's word that it is ready.
+                        grpc_port = GrpcPort(stage, self._addresses)
+                        fault = self._try_out(triton, stage.deployment)
+                    if not fault and not self._signals:
+                        updater.triton = triton
+                        with self._overflow(triton, stage.deployment, ledger):
+                            ready()
+                            ready, pauses = self._say_mended, list(_RESTART_PAUSES)
+                            fault = self._watch(triton)
+                        if not fault:
+                            updater.triton = None
+                            self._say("Stopping once the requests in flight are answered.")
+                            stopping()
+                            self._drain(triton, ledger)
                 finally:
                     updater.triton = None
+                    if grpc_port:
+                        grpc_port.close()
                     triton.end()
                     watch(0)
             if fault and not self._signals:
@@ -142,7 +148,7 @@ class Supervisor:
     def _say_mended(self) -> None:
         self._say("Serving again.")
 
-    def _wait_until_ready(self, triton: Triton, deployment: Deployment) -> str | None:
+    def _wait_until_ready(self, triton: Triton) -> str | None:
         """The fault that came first, if any. The steps warm themselves up as they load."""
         give_up = time.monotonic() + _START_LIMIT
         while not self._signals:
@@ -151,15 +157,18 @@ class Supervisor:
             if time.monotonic() > give_up:
                 return f"tritonserver was not ready after {_START_LIMIT:.0f} s"
             if triton.is_ready():
-                triton.note_backends()
-                lossless = make_lossless(triton.pid)
-                if deployment.spec.on_gpu:
-                    if not lossless:
-                        self._say(_LOSSY)
-                    self._rehearse(deployment)
-                return why_it_cannot_classify(self._addresses.http_url, timeout=60)
-            time.sleep(_POLL / 2)
+                break
+            time.sleep(_POLL / 8)
         return None
+
+    def _try_out(self, triton: Triton, deployment: Deployment) -> str | None:
+        triton.note_backends()
+        lossless = make_lossless(triton.pid)
+        if deployment.spec.on_gpu:
+            if not lossless:
+                self._say(_LOSSY)
+            self._rehearse(deployment)
+        return why_it_cannot_classify(self._addresses.http_url, timeout=60)
 
     def _rehearse(self, deployment: Deployment) -> None:
         """Reach every instance once: its first GPU tensor to or from Triton takes half a second."""
