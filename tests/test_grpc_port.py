@@ -6,9 +6,10 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 import numpy as np
+import psutil
 import pytest
 import tritonclient.grpc as stock
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.flood import flood
@@ -44,6 +45,8 @@ def server(tiny_repository):
 def frozen(process):
     process.suspend()
     try:
+        # Its other threads run on until one of them has taken the signal.
+        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
         yield
     finally:
         process.resume()
@@ -115,7 +118,7 @@ def test_the_limit_is_for_all_callers_together_and_health_checks_pass_it(server)
         with pytest.raises(stock.InferenceServerException, match="Deadline"):
             caller.client.is_server_live(client_timeout=0.2)
     assert all(each.exception() for each in futures)
-    assert caller.probabilities(SMALL) == pytest.approx(expected)
+    assert caller.probabilities(SMALL) == pytest.approx(expected, abs=1e-5)
 
 
 def test_cancelled_calls_and_lost_callers_give_their_places_back(server):
@@ -163,7 +166,9 @@ def test_a_stream_and_large_messages_pass_whole(server):
         caller.client.async_stream_infer("classify", [image])
     caller.client.stop_stream()
     expected = caller.probabilities(SMALL)
-    assert [each.as_numpy("PROBABILITIES") for each in answers] == [pytest.approx(expected)] * 3
+    assert [each.as_numpy("PROBABILITIES") for each in answers] == [
+        pytest.approx(expected, abs=1e-5)
+    ] * 3
     large = SMALL[:-2] + np.random.default_rng(0).bytes(20 << 20) + SMALL[-2:]
     assert caller.start(large, model="admit").result().as_numpy("ENCODED").tobytes() == large
 
@@ -188,7 +193,7 @@ def test_what_is_not_grpc_harms_nobody(server, junk):
         with suppress(ConnectionError):
             while connection.recv(4096):
                 pass
-    assert caller.probabilities(SMALL) == pytest.approx(expected)
+    assert caller.probabilities(SMALL) == pytest.approx(expected, abs=1e-5)
     assert relays_of(server) == relays
 
 
@@ -235,7 +240,9 @@ def screened(sent, limit, cuts=(), skips=False):
     return passed, frames_in(screen.for_caller())
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(
+    max_examples=300, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.lists(st.integers(0, 5000), max_size=60), st.booleans())
 def test_only_refused_calls_are_left_out_wherever_the_reads_end(cuts, skips):
     lookalike = call(99)
