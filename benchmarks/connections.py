@@ -7,6 +7,7 @@ from typing import Protocol, cast
 from labelport.server.screening import INFER
 
 GRPC_CHANNELS = 4
+CLOSED = (False, b"unavailable: the connection closed")
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
 
 
@@ -41,7 +42,7 @@ class _HttpConnection(asyncio.Protocol):
             self._settle(*reply)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._settle(False, b"unavailable: the connection closed")
+        self._settle(*CLOSED)
 
     def _settle(self, ok: bool, body: bytes) -> None:
         if self.reply and not self.reply.done():

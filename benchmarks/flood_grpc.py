@@ -13,8 +13,8 @@ from labelport.server import http2
 from labelport.server.http2 import ACKNOWLEDGED, END_HEADERS, END_STREAM, HEAD, SETTING, frame
 from labelport.server.screening import INFER
 
-from .connections import GRPC_CHANNELS
-from .flood_wire import CLOSED, Call, End, connect
+from .connections import CLOSED, GRPC_CHANNELS
+from .flood_wire import Call, End, connect
 
 _FIRST_WINDOW, _FIRST_FRAME_SIZE, _WIDE = 65_535, 16_384, 1 << 30
 FIELDS = {

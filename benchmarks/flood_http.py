@@ -5,8 +5,8 @@ import select
 import socket
 from contextlib import suppress
 
-from .connections import reply_in
-from .flood_wire import CLOSED, Call, End, connect
+from .connections import CLOSED, reply_in
+from .flood_wire import Call, End, connect
 
 
 class HttpWire:

@@ -8,8 +8,6 @@ from typing import NamedTuple, Protocol
 
 from .payloads import Request
 
-CLOSED = (False, b"unavailable: the connection closed")
-
 
 class Stored(NamedTuple):
     """Where a request lies in the file that is sent from."""

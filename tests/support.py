@@ -4,15 +4,17 @@ import io
 import os
 import subprocess
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
+import psutil
 import tritonclient.grpc as grpc
 from PIL import Image, ImageDraw, ImageOps
 
-from benchmarks.serving import LABELPORT
+from benchmarks.serving import LABELPORT, wait_for
 from labelport.repository.sample import photo_like_jpeg
 
 pillow_heif.register_heif_opener()
@@ -88,6 +90,17 @@ def padded(files):
     length = max(map(len, files))
     rows = b"".join(file.ljust(length, b"\0") for file in files)
     return np.frombuffer(rows, np.uint8).reshape(len(files), length)
+
+
+@contextmanager
+def frozen(process):
+    process.suspend()
+    try:
+        # Its other threads run on until one of them has taken the signal.
+        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
+        yield
+    finally:
+        process.resume()
 
 
 class Stock:

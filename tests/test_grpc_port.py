@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 import numpy as np
-import psutil
 import pytest
 import tritonclient.grpc as stock
 from hypothesis import HealthCheck, given, settings
@@ -25,7 +24,7 @@ from labelport.server.http2 import DATA, END_HEADERS, END_STREAM, HEADERS, RESET
 from labelport.server.screening import Places, Screening
 from labelport_client import Client
 
-from .support import Stock, jpeg
+from .support import Stock, frozen, jpeg
 
 CALL = http2.spelled(FIELDS)
 HEALTH = http2.spelled(FIELDS | {":path": "/inference.GRPCInferenceService/ServerLive"})
@@ -39,17 +38,6 @@ SMALL = jpeg(0, 64, 64)
 def server(tiny_repository):
     with Server(tiny_repository, "--layout=fused", f"--max-queue={LIMIT}") as running:
         yield running
-
-
-@contextmanager
-def frozen(process):
-    process.suspend()
-    try:
-        # Its other threads run on until one of them has taken the signal.
-        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
-        yield
-    finally:
-        process.resume()
 
 
 def call(stream, body=b"body", fields=CALL):

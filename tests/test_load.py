@@ -13,7 +13,7 @@ import pytest
 from benchmarks.serving import LABELPORT, Server, free_ports, variant, wait_for
 from benchmarks.stub import Stub
 
-from .support import ROOT, jpeg, labelport, one_line_error
+from .support import ROOT, frozen, jpeg, labelport, one_line_error
 
 LOCUST = [sys.executable, "-m", "locust", "-f", ROOT / "locustfile.py", "--only-summary"]
 
@@ -72,9 +72,8 @@ def test_a_frozen_server_shows_in_p99_and_fails_the_bound(tiny, images):
     ) as process:
         assert any("Sending" in line for line in process.stderr)
         time.sleep(2)
-        tiny.triton().suspend()
-        time.sleep(2)
-        tiny.triton().resume()
+        with frozen(tiny.triton()):
+            time.sleep(2)
         run = json.loads(process.stdout.read())
     assert (process.returncode, run["passed"], run["verdict"], run["errors"]) == (
         1,

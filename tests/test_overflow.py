@@ -28,7 +28,7 @@ from labelport.spec import Limits
 from labelport_client import Client
 from labelport_client.errors import Overloaded
 
-from .support import Stock, jpeg, one_line_error
+from .support import Stock, frozen, jpeg, one_line_error
 
 needs_steering = pytest.mark.skipif(not steering.works(), reason="needs a Linux kernel")
 POST = b"POST /v2/models/classify/infer HTTP/1.1\r\nHost: here\r\n"
@@ -60,12 +60,9 @@ def idle_connections(server):
 @contextmanager
 def backlog(server):
     caller, engine = Stock(server), server.backend("fused")
-    engine.suspend()
-    try:
+    with frozen(engine):
         waiting = caller.start(*[jpeg()] * 8)
         yield
-    finally:
-        engine.resume()
     waiting.exception()
 
 

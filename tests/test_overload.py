@@ -12,7 +12,7 @@ from labelport.runtime.ledger import Ledger, Place
 from labelport_client import Client
 from labelport_client.transports.triton import translate
 
-from .support import Stock, jpeg
+from .support import Stock, frozen, jpeg
 
 
 def codes(futures):
@@ -49,14 +49,11 @@ def test_the_excess_is_refused_while_every_front_waits_for_the_engine(tiny_repos
         ThreadPoolExecutor(41) as pool,
     ):
         engine, futures = server.backend("fused"), []
-        engine.suspend()
-        try:
+        with frozen(engine):
             for _ in range(40):
                 futures.append(pool.submit(outcome, jpeg()))
                 time.sleep(0.02)
             assert pool.submit(outcome, jpeg()).result(5) == "overloaded"
-        finally:
-            engine.resume()
         assert {each.result() for each in futures} == {"ok", "overloaded"}
 
 

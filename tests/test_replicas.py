@@ -13,7 +13,7 @@ from benchmarks.serving import Server, free_ports, wait_for
 from labelport_client import Client
 
 from .conftest import program
-from .support import ROOT, jpeg
+from .support import ROOT, frozen, jpeg
 
 FLAGS = ("--workers=1", "--drain-seconds=2")
 
@@ -70,12 +70,9 @@ def test_readiness_follows_whether_an_image_can_be_classified(tiny_repository):
     ):
         assert web.get("/v1/ready").status_code == 200
         # With the supervisor held, the dead step stays dead while Triton says that it is ready.
-        server.family()[0].suspend()
-        try:
+        with frozen(server.family()[0]):
             server.backend("network").kill()
             wait_for(lambda: web.get("/v1/ready").status_code == 503, "readiness to fall")
             assert web.get(f"{server.http_url}/v2/health/ready").status_code == 200
             assert web.get("/v1/live").status_code == 200
-        finally:
-            server.family()[0].resume()
         wait_for(lambda: web.get("/v1/ready").status_code == 200, "readiness to return")

@@ -23,7 +23,7 @@ from benchmarks.serving import Server, free_ports, wait_for
 from labelport.server.reply_pipes import make_lossless
 from labelport_client import Client, LabelportError
 
-from .support import Stock, jpeg, labelport, one_line_error
+from .support import Stock, frozen, jpeg, labelport, one_line_error
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -137,13 +137,10 @@ def test_a_signal_lets_through_what_still_waits_in_tritons_queue(tiny_repository
 
     with Server(tiny_repository, "--layout", "fused") as server:
         stock, engine, futures = Stock(server), server.backend("fused"), []
-        engine.suspend()
-        try:
+        with frozen(engine):
             wait_for(lambda: futures.append(stock.start(jpeg())) or waiting() >= 8, "a queue")
             server.process.terminate()
             time.sleep(2)
-        finally:
-            engine.resume()
         assert server.process.wait(60) == 0
         assert [str(future.exception()) for future in futures] == ["None"] * len(futures)
 
@@ -193,13 +190,13 @@ def test_a_server_that_is_frozen_for_a_few_seconds_is_left_alone(cpu_repository)
         stock, triton = Stock(server), server.triton()
         files = [jpeg(seed % 4) for seed in range(32)]
         expected = stock.probabilities(*files[:4])
-        for frozen, in_flight in (([triton], files), (server.family(), files[:1])):
+        for stopped, in_flight in (([triton], files), (server.family(), files[:1])):
             futures = [stock.start(file) for file in in_flight]
             futures[0].result()
-            for process in frozen:
+            for process in stopped:
                 process.suspend()
             time.sleep(3)
-            for process in frozen:
+            for process in stopped:
                 process.resume()
             for index, future in enumerate(futures):
                 found = future.result().as_numpy("PROBABILITIES")[0]
@@ -234,8 +231,7 @@ def test_the_container_health_check_fails_while_a_backend_is_dead(cpu_repository
         command = [sys.executable, "-I", script, server.http_url]
         assert subprocess.run(command).returncode == 0
         # With the supervisor held, this is the bare Triton of NVIDIA's image.
-        server.family()[0].suspend()
-        try:
+        with frozen(server.family()[0]):
             backend = server.backend("admit")
             backend.kill()
             wait_for(lambda: not living([backend]), "the backend to die")
@@ -244,8 +240,6 @@ def test_the_container_health_check_fails_while_a_backend_is_dead(cpu_repository
             neighbour = [*command[:-1], "--mend", fused.http_url]
             assert subprocess.run(neighbour).returncode == 0
             assert living([server.triton()])
-        finally:
-            server.family()[0].resume()
         wait_for(lambda: "Serving again" in server.log, "the restart")
         assert subprocess.run(command).returncode == 0
 

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .refusal import Refusal, overloaded, unavailable
+from .refusal import Refusal, queue_is_full, unavailable
 
 MOST_BYTES = 512 << 20
 # Triton drops a cancelled request between two steps, and tells neither. Its place is freed this
@@ -68,7 +68,7 @@ class Ledger:
             images, size = self._table_loads.dot(taken).tolist() if 1 in flags else (0, 0)
             for more_images, more_bytes in loads:
                 if images >= len(flags) or size >= MOST_BYTES:
-                    outcomes.append(overloaded("the server's queue is full"))
+                    outcomes.append(queue_is_full())
                     continue
                 slot = flags.index(0, slot + 1)
                 self._images[slot], self._bytes[slot] = more_images, more_bytes

@@ -38,6 +38,10 @@ def overloaded(message: str) -> Refusal:
     return Refusal("overloaded", f"{message}; try again shortly")
 
 
+def queue_is_full() -> Refusal:
+    return overloaded("the server's queue is full")
+
+
 def no_memory() -> Refusal:
     return overloaded("the server has no memory free for this image")
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from ..runtime.names import CLASSIFY
-from ..runtime.refusal import overloaded
+from ..runtime.refusal import queue_is_full
 
 OVERFLOWING, CALM = b"1", b"0"
 _ORDERS = 0
@@ -41,7 +41,7 @@ def _reply(status: HTTPStatus, error: str = "") -> bytes:
 
 
 _WELL, _UNKNOWN = _reply(HTTPStatus.OK), _reply(HTTPStatus.NOT_FOUND, "Not Found")
-_REFUSED = _reply(HTTPStatus.SERVICE_UNAVAILABLE, str(overloaded("the server's queue is full")))
+_REFUSED = _reply(HTTPStatus.SERVICE_UNAVAILABLE, str(queue_is_full()))
 
 
 def _reply_to(head: bytes) -> bytes:

@@ -7,7 +7,7 @@ Callers are told to use no header table, so a call that is left out changes noth
 from collections.abc import MutableSequence
 from dataclasses import dataclass
 
-from ..runtime.refusal import overloaded
+from ..runtime.refusal import queue_is_full
 from . import http2
 from .http2 import END_HEADERS, END_STREAM, HEAD, HEADERS, STREAM_BITS, frame
 
@@ -20,7 +20,7 @@ _REFUSAL = http2.spelled(
         ":status": "200",
         "content-type": "application/grpc",
         "grpc-status": "14",
-        "grpc-message": str(overloaded("the server's queue is full")),
+        "grpc-message": str(queue_is_full()),
     }
 )
 _NO_ERROR = bytes(4)
