@@ -25,6 +25,7 @@ from .payloads import Request, Traffic, requests_for
 OUTCOMES = ("ok", "wrong", "hung", "other", *BY_CODE)
 _CLASS = re.compile(rb'(?:\d\.\d{6}:|"index":)(\d+)')
 _CODE = re.compile(rb'\b(%s)(?:: |")' % "|".join(BY_CODE).encode())
+_BAD_FILE = (b"damaged_image", b"not_an_image")
 PATIENCE = 30.0
 BURST = 32
 HUNG = OUTCOMES.index("hung")
@@ -214,11 +215,14 @@ def judge(request: Request, ok: bool, reply: bytes) -> int:
 def _outcome(request: Request, ok: bool, reply: bytes) -> str:
     if not ok:
         code = _CODE.search(reply)
+        if code and code[1] in _BAD_FILE and request.answers and all(request.answers):
+            return "wrong"
         return code[1].decode() if code else "overloaded" if b"queue size" in reply else "other"
     classes = _CLASS.findall(reply)
     # A model may have fewer classes than were asked for.
     best = classes[:: max(1, len(classes) // max(1, len(request.answers)))]
     right = len(best) == len(request.answers) and all(
-        int(found) in accepted for found, accepted in zip(best, request.answers, strict=True)
+        int(found) in accepted or not accepted
+        for found, accepted in zip(best, request.answers, strict=True)
     )
     return "ok" if right or not request.answers else "wrong"

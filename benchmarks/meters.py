@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -20,6 +21,12 @@ def memory_mib(processes: Iterable[psutil.Process]) -> int:
         with suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total // _MIB
+
+
+def heap_bytes(process: psutil.Process) -> int:
+    """Resident memory that is neither a file's nor shared."""
+    lines = Path(f"/proc/{process.pid}/smaps").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Anonymous:")) << 10
 
 
 def gpu_memory_mib() -> int:

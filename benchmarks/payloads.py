@@ -17,7 +17,10 @@ API_KEY = "benchmark"
 
 @dataclass(frozen=True)
 class Traffic:
-    """What to send. `answers` holds each file's acceptable best classes; none means unchecked."""
+    """What to send. `answers` holds each file's acceptable best classes.
+
+    A file whose set is empty is unchecked, as all are when there are no sets.
+    """
 
     protocol: Literal["http", "grpc", "rest", "litserve"]
     files: tuple[Path, ...]

@@ -6,7 +6,6 @@ It prints a line of JSON for each part. docs/limits.md has the method and the cu
 """
 
 import argparse
-import io
 import json
 import tempfile
 import time
@@ -18,13 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pillow_heif
-from PIL import Image
 
 from labelport.machine.cores import usable_cores
 from labelport_client import Client
 
-from . import admit_cost, damage, large_files, meters
+from . import admit_cost, large_files, meters, soak
 from .flood import flood
 from .load import Generator, Run, Shape
 from .payloads import Traffic
@@ -118,49 +115,11 @@ class Trials:
         return found | ({"gpu_mib": meters.gpu_memory_mib()} if self._on_gpu else {})
 
     def soak(self, server: Server) -> Figures:
-        samples = []
-        half = replace(
-            self._full, seconds=self._args.soak_seconds, in_flight=self._full.in_flight // 2
-        )
-        with tempfile.TemporaryDirectory() as folder, Generator(self._generator.processes) as other:
-            traffic = replace(self._traffic, files=self._traffic.files + _odd_files(Path(folder)))
-            over_grpc = server.grpc_port, replace(traffic, protocol="grpc"), half
-            loads = [
-                self._in_background(server, traffic, half),
-                self._background.submit(other.run, *over_grpc),
-            ]
-            for _ in range(10):
-                time.sleep(self._args.soak_seconds / 10)
-                family = server.family()
-                samples.append(
-                    {
-                        "memory_mib": meters.memory_mib(family),
-                        "shared_mib": sum(each.stat().st_blocks for each in server.shared_memory())
-                        >> 11,
-                        "open_files": sum(each.num_fds() for each in family),
-                        "gpu_mib": meters.gpu_memory_mib() if self._on_gpu else 0,
-                    }
-                )
-            outcomes = dict(sum((Counter(each.result().counts()) for each in loads), Counter()))
-        return {"outcomes": outcomes} | {key: [each[key] for each in samples] for key in samples[0]}
+        shape = replace(self._full, seconds=self._args.soak_seconds)
+        return soak.measure(server, self._generator, self._traffic.files, shape, self._on_gpu)
 
     def _in_background(self, server: Server, traffic: Traffic, shape: Shape) -> Future[Run]:
         return self._background.submit(self._generator.run, server.http_port, traffic, shape)
-
-
-def _odd_files(folder: Path) -> tuple[Path, ...]:
-    """Other formats, their truncations, corrupt JPEGs and text."""
-    pillow_heif.register_heif_opener()
-    contents = [b"not an image"] * 10
-    for kind in ("PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "AVIF", "HEIF"):
-        encoded = io.BytesIO()
-        Image.open(io.BytesIO(damage.whole("4:4:4", seed=0))).save(encoded, kind)
-        contents += [encoded.getvalue(), encoded.getvalue()[:5000]] * 2
-    for kind in damage.KINDS:
-        contents += [*damage.damaged("4:2:0", kind, 6), *damage.damaged("progressive", kind, 2)]
-    for index, data in enumerate(contents):
-        (folder / str(index)).write_bytes(data)
-    return tuple(folder.iterdir())
 
 
 def main() -> None:
