@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 OURS = "labelport, HTTP"
 DALI, ONNX = "DALI alone", "ONNX Runtime alone"
@@ -52,7 +53,9 @@ def plot(figures: dict[str, Any], path: Path) -> None:
     hardware = ", ".join([*machine["gpus"], f"{machine['cores']} cores"])
     axes.set_title(f"Poisson arrivals, one image a request; dotted: peak ({hardware})", fontsize=10)
     axes.set(xlabel="images a second", ylabel="latency, ms", yscale="log", xlim=(0, None))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
     axes.grid(alpha=0.3, which="both")
     axes.legend(fontsize=8)
     figure.savefig(path, dpi=110)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import tempfile
 import time
@@ -77,8 +78,8 @@ def _sample(server: Server, on_gpu: bool) -> dict[str, int]:
 def _role(process: psutil.Process) -> str:
     if process.name() == "tritonserver":
         return "tritonserver"
-    models = (Path(each).parents[1].name for each in process.cmdline() if each.endswith("model.py"))
-    return next(models, "other")
+    model = re.search(r"/models/(\w+)/\d+/model\.", " ".join(process.cmdline()))
+    return model[1] if model else "other"
 
 
 def _odd_files(folder: Path) -> tuple[Path, ...]:
