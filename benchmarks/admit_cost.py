@@ -21,6 +21,7 @@ from labelport.runtime.picture import Picture
 from labelport.server.stage import Stage
 
 from .load import Generator, Shape
+from .meters import cpu_seconds
 from .payloads import Traffic
 from .serving import Server, serve_with, variant
 from .stages import Stages
@@ -55,9 +56,14 @@ def measure(
     files = tuple(file for file, row in rows.items() if isinstance(inspect(row, settings), Picture))
     rates: dict[str, list[float]] = {names.CLASSIFY: [], _UNCHECKED: []}
     with Server(repository, "--layout=ensemble", command=variant(__name__)) as server:
+        # A machine's speed can drift by more than the step costs. Its share of the time does not.
+        groups, used = ([server.backend(names.ADMIT)], server.family()), np.zeros(2)
         for model in [*rates] * 4:
+            before = np.array([cpu_seconds(each) for each in groups])
             run = generator.run(server.http_port, Traffic("http", files, model=model), shape)
             rates[model].append(round(run.images_per_second(), 1))
+            if model == names.CLASSIFY:
+                used += [cpu_seconds(each) for each in groups] - before
         generator.run(server.http_port, Traffic("http", files, model=_TIMED), shape)
         lines = server.log.splitlines()
     calls = np.array([json.loads(line[10:]) for line in lines if line.startswith("stopwatch [")])
@@ -69,6 +75,7 @@ def measure(
         },
         "images_per_s": rates,
         "share_of_peak": round(1 - mean(rates[names.CLASSIFY]) / mean(rates[_UNCHECKED]), 3),
+        "share_of_processor_time": round(used[0] / used[1], 4),
     }
 
 
