@@ -6,6 +6,7 @@ and one has a stopwatch around that `execute`.
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -57,14 +58,16 @@ def measure(
     rates: dict[str, list[float]] = {names.CLASSIFY: [], _UNCHECKED: []}
     with Server(repository, "--layout=ensemble", command=variant(__name__)) as server:
         # A machine's speed can drift by more than the step costs. Its share of the time does not.
-        groups, used = ([server.backend(names.ADMIT)], server.family()), np.zeros(2)
+        groups, used = (server.backends(names.ADMIT), server.family()), np.zeros(2)
         for model in [*rates] * 4:
             before = np.array([cpu_seconds(each) for each in groups])
             run = generator.run(server.http_port, Traffic("http", files, model=model), shape)
             rates[model].append(round(run.images_per_second(), 1))
             if model == names.CLASSIFY:
                 used += [cpu_seconds(each) for each in groups] - before
-        generator.run(server.http_port, Traffic("http", files, model=_TIMED), shape)
+        # At peak, a fast server may never see a request alone.
+        for callers in (shape, replace(shape, in_flight=1)):
+            generator.run(server.http_port, Traffic("http", files, model=_TIMED), callers)
         lines = server.log.splitlines()
     calls = np.array([json.loads(line[10:]) for line in lines if line.startswith("stopwatch [")])
     each = {"alone": calls[calls[:, 0] == 1], "batched": calls[calls[:, 0] >= 4]}
@@ -72,6 +75,7 @@ def measure(
         "microseconds_a_request_cold_and_warm": {
             name: np.median(some[:, 1:] / some[:, :1] / 1000, axis=0).round().tolist()
             for name, some in each.items()
+            if len(some)
         },
         "images_per_s": rates,
         "share_of_peak": round(1 - mean(rates[names.CLASSIFY]) / mean(rates[_UNCHECKED]), 3),

@@ -141,9 +141,12 @@ class Server(Running):
     def triton(self) -> psutil.Process:
         return next(each for each in self.family() if each.name() == "tritonserver")
 
+    def backends(self, model: str) -> list[psutil.Process]:
+        """A process for each instance of the model."""
+        return [each for each in self.triton().children() if f"/{model}/1/" in each.cmdline()[1]]
+
     def backend(self, model: str) -> psutil.Process:
-        children = self.triton().children()
-        return next(each for each in children if f"/{model}/1/" in each.cmdline()[1])
+        return self.backends(model)[0]
 
     def shared_memory(self) -> list[Path]:
         flag = next(each for each in self.triton().cmdline() if "shm-region-prefix" in each)

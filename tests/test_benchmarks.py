@@ -1,4 +1,7 @@
-"""The benchmarks' figures rest on how they judge a reply."""
+"""The benchmarks' figures rest on how they judge a reply, and on which processes they meter."""
+
+import json
+import urllib.request
 
 import pytest
 
@@ -24,3 +27,9 @@ PHOTO, UNCHECKED = (frozenset({7, 9}),), (frozenset(),)
 )
 def test_a_known_photo_must_get_its_own_class(answers, ok, reply, outcome):
     assert OUTCOMES[judge(Request(b"", answers), ok, reply)] == outcome
+
+
+def test_every_process_of_a_step_is_metered(fused):
+    with urllib.request.urlopen(f"{fused.http_url}/v2/models/classify/config") as reply:
+        instances = sum(group["count"] for group in json.load(reply)["instance_group"])
+    assert len(fused.backends("classify")) == instances > 1
