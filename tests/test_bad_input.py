@@ -119,7 +119,7 @@ def test_a_bad_image_fails_alone_in_its_batch(cpu_repository, step, bad):
         stock, good = Stock(server), [jpeg(seed) for seed in range(6)]
         alone = [stock.probabilities(file) for file in good]
         # While the step is held, the requests pile up in its queue and then run as one batch.
-        backends = [each for each in server.triton().children() if f"/{step}/" in each.cmdline()[1]]
+        backends = server.backends(step)
         before = server.statistics(step)["execution_count"]
         for backend in backends:
             backend.send_signal(signal.SIGSTOP)

@@ -1,12 +1,11 @@
 """The benchmarks' figures rest on how they judge a reply, and on which processes they meter."""
 
-import json
-import urllib.request
-
 import pytest
 
 from benchmarks.load import OUTCOMES, judge
 from benchmarks.payloads import Request
+
+from .support import Stock
 
 PHOTO, UNCHECKED = (frozenset({7, 9}),), (frozenset(),)
 
@@ -30,6 +29,6 @@ def test_a_known_photo_must_get_its_own_class(answers, ok, reply, outcome):
 
 
 def test_every_process_of_a_step_is_metered(fused):
-    with urllib.request.urlopen(f"{fused.http_url}/v2/models/classify/config") as reply:
-        instances = sum(group["count"] for group in json.load(reply)["instance_group"])
+    config = Stock(fused).client.get_model_config("classify").config
+    instances = sum(group.count for group in config.instance_group)
     assert len(fused.backends("classify")) == instances > 1
