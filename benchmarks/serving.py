@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -142,8 +143,9 @@ class Server(Running):
         return next(each for each in self.family() if each.name() == "tritonserver")
 
     def backends(self, model: str) -> list[psutil.Process]:
-        """A process for each instance of the model."""
-        return [each for each in self.triton().children() if f"/{model}/1/" in each.cmdline()[1]]
+        """A process for each instance of the model, whatever its version."""
+        folder = re.compile(rf"/{model}/\d+/")
+        return [each for each in self.triton().children() if folder.search(each.cmdline()[1])]
 
     def backend(self, model: str) -> psutil.Process:
         return self.backends(model)[0]

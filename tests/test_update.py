@@ -92,7 +92,7 @@ def test_under_load_an_update_a_refusal_and_a_rollback_fail_and_mix_nothing(
         assert len({each[1] for each in seen}) == 2
         assert "starting Triton again" not in server.log
         assert len(server.triton().children()) == backends
-        next(each for each in server.triton().children() if "/admit/" in each.cmdline()[1]).kill()
+        server.backend("admit").kill()
         wait_for(lambda: "Serving again" in server.log, "the restart")
         assert answers() == old
 
