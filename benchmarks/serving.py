@@ -44,6 +44,12 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) 
     return found
 
 
+def model_of(process: psutil.Process) -> str | None:
+    """The model that the process runs, if it is one of Triton's backends."""
+    found = re.search(r"/models/(\w+)/\d+/model\.", " ".join(process.cmdline()))
+    return found[1] if found else None
+
+
 def variant(module: str) -> list[str]:
     """The command of a module here that calls `serve_with`."""
     return ["env", f"PYTHONPATH={Path(__file__).parents[1]}", sys.executable, "-m", module]
@@ -144,8 +150,7 @@ class Server(Running):
 
     def backends(self, model: str) -> list[psutil.Process]:
         """A process for each instance of the model, whatever its version."""
-        folder = re.compile(rf"/{model}/\d+/")
-        return [each for each in self.triton().children() if folder.search(each.cmdline()[1])]
+        return [each for each in self.triton().children() if model_of(each) == model]
 
     def backend(self, model: str) -> psutil.Process:
         return self.backends(model)[0]

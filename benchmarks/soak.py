@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import sys
 import tempfile
 import time
@@ -21,7 +20,7 @@ from . import damage, meters
 from .load import Generator, Shape
 from .payloads import Traffic
 from .photos import answers_at_rest
-from .serving import Server
+from .serving import Server, model_of
 
 _SAMPLES = 20
 
@@ -78,8 +77,7 @@ def _sample(server: Server, on_gpu: bool) -> dict[str, int]:
 def _role(process: psutil.Process) -> str:
     if process.name() == "tritonserver":
         return "tritonserver"
-    model = re.search(r"/models/(\w+)/\d+/model\.", " ".join(process.cmdline()))
-    return model[1] if model else "other"
+    return model_of(process) or "other"
 
 
 def _odd_files(folder: Path) -> tuple[Path, ...]:
