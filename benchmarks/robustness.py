@@ -41,8 +41,9 @@ class Trials:
         self._full = Shape(seconds, callers, warm_up=seconds / 5)
         self._background = ThreadPoolExecutor(2)
 
-    def admit(self, server: Server) -> Figures:
-        return admit_cost.measure(self._args.repository, self._generator, self._traffic, self._full)
+    def admit(self) -> Figures:
+        served = self._args.repository, self._args.layout
+        return admit_cost.measure(*served, self._generator, self._traffic, self._full)
 
     def overload(self, server: Server) -> Figures:
         answers = answers_at_rest(server.http_url, self._traffic.files)
@@ -137,13 +138,16 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    with (
-        Generator(max(1, usable_cores() // 4)) as generator,
-        Server(args.repository, f"--layout={args.layout}") as server,
-    ):
+    chosen = args.parts or parts
+    with Generator(max(1, usable_cores() // 4)) as generator:
         trials = Trials(args, generator)
-        for part in args.parts or parts:
-            print(json.dumps({part: getattr(trials, part)(server)}), flush=True)
+        # This part starts a server of its own.
+        if "admit" in chosen:
+            print(json.dumps({"admit": trials.admit()}), flush=True)
+        if others := [part for part in chosen if part != "admit"]:
+            with Server(args.repository, f"--layout={args.layout}") as server:
+                for part in others:
+                    print(json.dumps({part: getattr(trials, part)(server)}), flush=True)
 
 
 if __name__ == "__main__":
