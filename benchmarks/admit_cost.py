@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,10 @@ from .payloads import Traffic
 from .serving import Server, variant
 from .stages import Stages
 
-# In this order a steady drift in the machine's speed favours neither.
-_TURNS = (names.CLASSIFY, UNCHECKED, UNCHECKED, names.CLASSIFY) * 3
+# A machine's speed moves by more than the step costs. In this order a steady drift favours
+# neither model, and a jump spoils only its own round.
+_ROUND = (names.CLASSIFY, UNCHECKED, UNCHECKED, names.CLASSIFY)
+_SECONDS_IN_ROUNDS = 72
 
 
 def measure(
@@ -45,16 +47,17 @@ def measure(
             rate(TIMED, load)
             return _typical(server.log[seen:])
 
-        rates: dict[str, list[float]] = {names.CLASSIFY: [], UNCHECKED: []}
-        for model in rates:
-            rate(model)
-        for model in _TURNS:
-            rates[model].append(rate(model))
+        for cold in (names.CLASSIFY, UNCHECKED):
+            rate(cold)
+        count = max(2, round(_SECONDS_IN_ROUNDS / len(_ROUND) / shape.seconds))
+        rounds = [[rate(model) for model in _ROUND] for _ in range(count)]
+        shares = [round(1 - (a + d) / (b + c), 3) for a, b, c, d in rounds]
         return {
             "at_peak": microseconds(shape),
             "one_caller": microseconds(replace(shape, in_flight=1)),
-            "images_per_s": rates,
-            "share_of_peak": round(1 - mean(rates[names.CLASSIFY]) / mean(rates[UNCHECKED]), 3),
+            "peak": round(mean((a + d) / 2 for a, _, _, d in rounds), 1),
+            "share_of_peak": round(median(shares), 3),
+            "share_by_round": shares,
         }
 
 
