@@ -67,7 +67,7 @@ class TritonPythonModel(front_model.TritonPythonModel):
 class _Instrumented(Stage):
     def fill(self) -> None:
         super().fill()
-        if (self.models / names.FUSED).exists():
+        if self.deployment.fused:
             self._add_python(names.CLASSIFY, UNCHECKED, _UNCHECKED_FRONT)
             self._add_python(names.CLASSIFY, TIMED, _TIMED_FRONT)
             return
