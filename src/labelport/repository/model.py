@@ -15,6 +15,7 @@ from .graph import features
 from .graph.adapter import applied_activation, with_two_classes
 from .graph.builder import EMBEDDING, FEATURES, SCORES, shape_of, widths
 from .graph.editing import Runner, random_pixels
+from .graph.gpu_kernels import choose_gpu_kernels
 from .graph.heatmap import heatmap_graph
 from .graph.network import is_convolutional, network_graph
 from .sample import sample_pictures
@@ -67,11 +68,8 @@ def load_model(recipe: Recipe) -> Model:
     head = add_features(core) if has_classifier else None
     if on_gpu and source.gpu_core and not is_binary:
         core = source.gpu_core()
-    elif on_gpu and source.may_use_fp16:
-        from .graph.precision import in_fp16_if_safe
-        from .parity import preprocess
-
-        core = in_fp16_if_safe(core, preprocess(sample_pictures()[:2], source.preprocessing))
+    elif on_gpu:
+        core = _for_a_gpu(core, source)
     threshold, sizes = _unfamiliar_below(recipe, source), widths(core)
     graph = network_graph(core, to_apply, threshold, on_gpu=on_gpu)
     if not source.gpu_core:
@@ -106,6 +104,16 @@ def add_features(core: onnx.ModelProto) -> onnx.ModelProto | None:
         return None
     features.add_output(core, FEATURES, found.tensor, found.size)
     return head
+
+
+def _for_a_gpu(core: onnx.ModelProto, source: Source) -> onnx.ModelProto:
+    choose_gpu_kernels(core)
+    if not source.may_use_fp16:
+        return core
+    from .graph.precision import in_fp16_if_safe
+    from .parity import preprocess
+
+    return in_fp16_if_safe(core, preprocess(sample_pictures()[:2], source.preprocessing))
 
 
 def _labels(recipe: Recipe, source: Source, given: list[str] | None) -> list[str]:

@@ -5,6 +5,8 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 from labelport.errors import CannotRun
@@ -69,6 +71,10 @@ def test_a_vit_from_transformers_in_fp16_with_its_sigmoid_embedding_and_heat_map
     assert np.corrcoef(found["EMBEDDING"], token)[0, 1] > 0.999
     assert model.weights.heatmap_shape == (4, 4)
     assert 10 in {each.data_type for each in model.graph.graph.initializer}
+    # A fourth input would be a mask.
+    assert [len(each.input) for each in model.graph.graph.node if each.op_type == "Attention"] == [
+        3
+    ]
 
 
 def test_a_gray_oblong_convnext_inside_a_border(tmp_path):
@@ -78,6 +84,10 @@ def test_a_gray_oblong_convnext_inside_a_border(tmp_path):
     expected = original(transform(shown(PHOTO).convert("L"))[None]).softmax(1)
     assert answers(model)["PROBABILITIES"] == pytest.approx(expected, abs=0.005)
     assert model.weights.heatmap_shape == (2, 3)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(optimized := tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(model.graph.SerializeToString(), options, ["CPUExecutionProvider"])
+    assert "Erf" not in {each.op_type for each in onnx.load(optimized).graph.node}
 
 
 def test_torchvision_takes_a_training_checkpoint_with_other_classes(torch, tmp_path):

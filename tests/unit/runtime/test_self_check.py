@@ -16,3 +16,8 @@ def test_a_decoder_or_network_that_loads_and_answers_wrongly_is_refused():
     check_network([np.array([[0.9, 0.1]]), np.array([[0.89, 0.11]] * 8)])
     with pytest.raises(RuntimeError, match="network"):
         check_network([np.array([[0.9, 0.1]]), np.array([[0.9, 0.1], [0.5, 0.5]])])
+
+
+def test_a_network_whose_scores_are_nan_at_one_batch_size_is_refused():
+    with pytest.raises(RuntimeError, match="NaN"):
+        check_network([np.array([[0.9, 0.1]] * 8), np.full((1, 2), np.nan)])

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -84,14 +85,24 @@ def _write_onnx(module: Any, pixels: Any, names: list[str], on_gpu: bool, path: 
     batch = ({0: torch.export.Dim.AUTO},)
     program = torch.export.export(module, (pixels,), dynamic_shapes=batch, strict=False)
     _pool_by_mean(program.graph)
-    attends = any("scaled_dot_product" in str(node.target) for node in program.graph.nodes)
+    operators = {node.target for node in program.graph.nodes}
+    attends = any("scaled_dot_product" in str(each) for each in operators)
     opset = _OPSET_WITH_ATTENTION if attends and on_gpu else _OPSET
+    if opset == _OPSET and torch.ops.aten.gelu.default in operators:
+        program = program.run_decompositions({torch.ops.aten.gelu.default: _gelu})
     exported = torch.onnx.export(program, output_names=names, opset_version=opset, verbose=False)
     model = exported.model_proto
     # Each node carries the Python stack that made it, with this machine's paths.
     for node in model.graph.node:
         del node.metadata_props[:]
     onnx.save(model, path)
+
+
+def _gelu(x: Any, *, approximate: str = "none") -> Any:
+    """In the order that ONNX Runtime fuses into one kernel, which the exporter's own is not."""
+    if approximate != "none":
+        return NotImplemented
+    return x * (torch.erf(x / math.sqrt(2)) + 1) * 0.5
 
 
 def _pool_by_mean(graph: Any) -> None:

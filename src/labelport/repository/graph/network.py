@@ -54,5 +54,6 @@ def network_graph(
 
 
 def is_convolutional(core: onnx.ModelProto) -> bool:
+    """ConvNeXt counts, though it has two matrix products for each convolution."""
     kinds = [node.op_type for node in core.graph.node]
-    return kinds.count("Conv") > kinds.count("MatMul") + kinds.count("Gemm")
+    return 2 * kinds.count("Conv") > kinds.count("MatMul") + kinds.count("Gemm")

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
-from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
 
 from .editing import Array, Runner, copy_of
 
@@ -16,6 +16,8 @@ TOLERANCE = 0.02
 # The CPU computes most of an fp16 graph in fp32, so an overflow has to be looked for apart.
 _LARGEST_VALUE = np.finfo(np.float16).max / 4
 FP32_NODES = "fitted."
+# On a GPU these keep a sum in their input's type, where it can overflow though the result fits.
+_FP32_OPERATORS = ["ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"]
 
 
 def in_fp16_if_safe(core: onnx.ModelProto, pixels: Array) -> onnx.ModelProto:
@@ -46,7 +48,11 @@ def _convert(core: onnx.ModelProto, pixels: Array) -> tuple[onnx.ModelProto, str
         expected.append([values[each.name] for each in core.graph.output])
     kept = [node.name for node in core.graph.node if FP32_NODES in node.name]
     with warnings.catch_warnings(action="ignore"):
-        half = convert_float_to_float16(copy_of(core), node_block_list=kept)
+        half = convert_float_to_float16(
+            copy_of(core),
+            op_block_list=[*DEFAULT_OP_BLOCK_LIST, *_FP32_OPERATORS],
+            node_block_list=kept,
+        )
     _sort(half.graph)
     wanted = map(np.concatenate, zip(*expected, strict=True))
     error = max(map(relative_error, Runner(half)(pixels).values(), wanted))
