@@ -23,7 +23,7 @@ from .errors import (
     Unavailable,
     UntrustedCertificate,
 )
-from .results import Embedding, Explanation, ModelInfo, Pixels, Predictions, Result
+from .results import Embedding, Explanation, ModelInfo, Pixels, Predictions, Result, require_numbers
 from .shared_lock import SharedLock
 from .sources import Source
 from .transports.triton_errors import BatchFailed
@@ -124,7 +124,12 @@ class AsyncClient:
         if five_crop or jpeg_quality is not None:
             cut = Cut(five_crop=five_crop, jpeg_quality=jpeg_quality)
         async with self._deadline(timeout):
-            return await self._retried(partial(self._send, await self._read(source), top_k, cut))
+            data = await self._read(source)
+            top = await self._retried(partial(self._send, data, top_k, cut))
+        # A model that scales each picture by its contrast has no answer for the blank probe.
+        if data != PROBE_IMAGE:
+            require_numbers(each.score for each in top)
+        return top
 
     async def classify_views(
         self,
@@ -142,7 +147,9 @@ class AsyncClient:
             return []
         async with self._deadline(timeout):
             send = partial(self._transport.classify_views, await self._read(source), top_k)
-            return [each for part in await self._in_parts(send, cut) for each in part]
+            tops = [each for part in await self._in_parts(send, cut) for each in part]
+        require_numbers(each.score for top in tops for each in top)
+        return tops
 
     async def pixels(
         self,
@@ -166,9 +173,10 @@ class AsyncClient:
     async def embed(self, source: Source, *, timeout: float | None = None) -> Embedding:
         """The features that enter the model's classifier."""
         async with self._deadline(timeout):
-            return await self._retried(
-                partial(self._transport.embed, await self._read(source)), again=True
-            )
+            send = partial(self._transport.embed, await self._read(source))
+            embedding = await self._retried(send, again=True)
+        require_numbers(embedding)
+        return embedding
 
     async def explain(
         self, source: Source, index: int | None = None, *, timeout: float | None = None
@@ -178,7 +186,9 @@ class AsyncClient:
             raise BadRequest(f"a class's index is 0 or more, and not {index}")
         async with self._deadline(timeout):
             send = partial(self._transport.explain, await self._read(source), index)
-            return await self._retried(send, again=True)
+            explanation = await self._retried(send, again=True)
+        require_numbers([explanation.score, *map(sum, explanation.heatmap)])
+        return explanation
 
     async def classify_many(
         self,

@@ -1,5 +1,6 @@
 """What a server returns."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -51,6 +52,12 @@ class Embedding(list[float]):
     def __init__(self, values: Iterable[float] = (), model_version: str = "") -> None:
         super().__init__(values)
         self.model_version = model_version
+
+
+def require_numbers(values: Iterable[float]) -> None:
+    """Raise for the NaN or infinity that a model gives when it overflows or divides by zero."""
+    if not sum(values) < math.inf:
+        raise BadRequest("the model's output for this image is NaN or infinite")
 
 
 @dataclass(frozen=True)

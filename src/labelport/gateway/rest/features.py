@@ -14,6 +14,7 @@ from fastapi.responses import JSONResponse
 
 from labelport_client import Explanation, Pixels, TooLarge, Unavailable, View, contract
 from labelport_client.drawing import Rgb, as_png
+from labelport_client.results import require_numbers
 
 from ...runtime import names
 from . import schemas
@@ -41,12 +42,13 @@ def add_routes(app: FastAPI) -> None:
         )
         if found := await core.run_in_batch(tracker, [np.frombuffer(data, np.uint8)], embeds=True):
             values = found[1][names.EMBEDDING][0].tolist()
+            require_numbers(values)
         else:
             work = partial(core.upstream.client.embed, data)
             values = await forward(request, data, work, contract.EMBED_MODEL)
             tracker.model_version = values.model_version
         # Nine digits hold a float32 exactly, in half the text that `json` would write.
-        numbers = ",".join(["%.9g"] * len(values)) % tuple(np.nan_to_num(np.array(values)).tolist())
+        numbers = ",".join(["%.9g"] * len(values)) % tuple(values)
         body = f'{{"embedding":[{numbers}],"model_version":{json.dumps(tracker.model_version)}}}'
         return Response(body, media_type="application/json")
 
