@@ -60,6 +60,16 @@ def test_two_image_columns_leave_the_choice_to_the_user(tmp_path):
     assert contents(path, file_column="photo") == EXPECTED[:1]
 
 
+def test_row_groups_that_are_read_ahead_keep_their_order_and_their_own_damage(tmp_path):
+    rows = [{"image": IMAGES[0] + b"<row %d>" % n} for n in range(12 * 70)]
+    rows[100]["image"] = IMAGES[1]
+    expected = [(row["image"], None) for row in rows]
+    expected[70:140] = [("damaged_image", None)] * 70
+    data = bytearray(records.arrow(rows, group_rows=70))
+    data[data.index(IMAGES[1][-200:-180])] ^= 1
+    assert contents(stored(tmp_path, data)) == expected
+
+
 def test_damage_costs_only_the_rows_that_it_reaches(tmp_path):
     data = bytearray(records.arrow(ROWS * 40, group_rows=40))
     data[data.rindex(IMAGES[1][-200:-180])] ^= 1

@@ -1,9 +1,12 @@
 """Parquet and Arrow files, with the images inside as Hugging Face's `datasets` writes them."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -16,7 +19,10 @@ from ..options import SourceOptions
 from ..storage import Location
 from ..tables.records import Fields
 
-_BATCH_ROWS, _BUFFER = 64, 4 << 20
+_BATCH_ROWS = 64
+# With a buffer, a row group is read page by page, however large it is.
+_PARQUET = {"buffer_size": 4 << 20, "pre_buffer": False, "page_checksum_verification": True}
+_GROUPS_AHEAD, _LARGEST_GROUP_AHEAD = 3, 64 << 20
 # The length of the message that opens a stream, which holds only the schema.
 _MOST_SCHEMA_BYTES = 64 << 20
 _ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
@@ -41,19 +47,21 @@ def read(path: Location, options: SourceOptions) -> Iterator[Item]:
 
 
 def _parquet(path: Location, file: BinaryIO, options: SourceOptions) -> Iterator[Item]:
-    # With a buffer, a row group is read page by page, however large it is.
-    table = pq.ParquetFile(
-        file, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
-    )
+    # Arrow's wrapper lets the threads take turns at the one file.
+    source = pa.PythonFile(file, "r")
+    table = pq.ParquetFile(source, **_PARQUET)
     if not table.metadata.num_rows:
         return
     first = next(table.iter_batches(_BATCH_ROWS, use_threads=False))
     fields, number = _fields(path, table.schema_arrow, first, options), 0
-    for group in range(table.num_row_groups):
+    # In a remote file, each jump between the threads' places would fetch a block again.
+    largest_ahead = _LARGEST_GROUP_AHEAD if isinstance(path, Path) else 0
+    groups = _row_groups(source, table.metadata, fields.used(), largest_ahead)
+    for group, batches in enumerate(groups):
         end = number + table.metadata.row_group(group).num_rows
         reason = "it holds fewer rows than it says"
         try:
-            for batch in table.iter_batches(_BATCH_ROWS, [group], fields.used(), use_threads=False):
+            for batch in batches:
                 for record in batch.to_pylist():
                     yield fields.item(number, record)
                     number += 1
@@ -62,6 +70,31 @@ def _parquet(path: Location, file: BinaryIO, options: SourceOptions) -> Iterator
         for lost in range(number, end):
             yield damaged(f"{path}#{lost}", f"row group {group} is damaged: {reason}")
         number = end
+
+
+def _row_groups(
+    source: Any, metadata: Any, columns: list[str], largest_ahead: int
+) -> Iterator[Iterator[Any]]:
+    """Each group's batches. Unpacking is most of a job's work, so it runs ahead on threads."""
+
+    def batches(group: int) -> Iterator[Any]:
+        table = pq.ParquetFile(source, metadata=metadata, **_PARQUET)
+        yield from table.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
+
+    def after(first: Future[Any], rest: Iterator[Any]) -> Iterator[Any]:
+        if (batch := first.result()) is not None:
+            yield from chain([batch], rest)
+
+    with ThreadPoolExecutor(_GROUPS_AHEAD) as pool:
+        ahead: deque[Iterator[Any]] = deque()
+        for group in range(metadata.num_row_groups):
+            each = batches(group)
+            if metadata.row_group(group).total_byte_size <= largest_ahead:
+                each = after(pool.submit(next, each, None), each)
+            ahead.append(each)
+            if len(ahead) > _GROUPS_AHEAD:
+                yield ahead.popleft()
+        yield from ahead
 
 
 def _arrow(
