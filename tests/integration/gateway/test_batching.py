@@ -149,6 +149,14 @@ def test_many_callers_share_batches_and_each_gets_its_own_answer(server):
     assert after["execution_count"] - before["execution_count"] < 48
 
 
+def test_large_jpegs_among_ordinary_ones_get_their_own_answers(server):
+    files = [jpeg(seed, *(2000, 1500) if seed % 2 else (320, 240)) for seed in range(6)]
+    stock = Stock(server)
+    alone = [stock.probabilities(file) for file in files]
+    for future, expected in zip([stock.start(file) for file in files * 4], alone * 4, strict=True):
+        assert future.result().as_numpy("PROBABILITIES") == pytest.approx(expected, abs=0.003)
+
+
 def test_no_image_library_is_loaded_in_a_worker(ensemble):
     assert code(ensemble.url) == code(ensemble.grpc_url) == "ok"
     loaded = " ".join(each.path for worker in ensemble.workers() for each in worker.memory_maps())

@@ -54,7 +54,8 @@ class Core:
         self.queue = Queue(name, worker.state.queues[name], worker.number)
         self._statistics = Statistics(self.queue.state, worker.number)
         self.served: ServedModel | None = None
-        self._batcher: Batcher | None = None
+        # For ordinary JPEGs and for large ones, so that the two never share a batch or a slot.
+        self._batchers: list[Batcher] = []
         self._max_triton_calls = max(2, _MOST_AT_TRITON // self.settings.workers)
         self._limit_calls(self._max_triton_calls, _REMOTE_CONVERTERS)
         self._info: ModelInfo | None = None
@@ -65,21 +66,23 @@ class Core:
         """Follow the private Triton of `labelport serve`."""
         self.served, self._ready_until = model, 0
         self.upstream.point_at(*(model.http_socket, model.metrics_socket) if model else ("", ""))
-        if model and not self._batcher:
-            count = min(model.slots, self._max_triton_calls // 2)
+        if model and not self._batchers:
+            count = max(2, min(model.slots, self._max_triton_calls // 2))
             first = self._worker.number * model.slots
-            self._batcher = Batcher(self.upstream, self._statistics, range(first, first + count))
-            self._limit_calls(self._max_triton_calls - count, model.converters)
+            slots = range(first, first + count)
+            self._batchers = [
+                Batcher(self.upstream, self._statistics, each) for each in (slots[:-1], slots[-1:])
+            ]
+            self._limit_calls(max(1, self._max_triton_calls - count), model.converters)
         if model:
             self._info, self.queue.limit = model.info, model.info.max_queue
-        if self._batcher:
-            self._batcher.switch(model)
+        for batcher in self._batchers:
+            batcher.switch(model)
 
     async def warm_up(self) -> None:
         model = self.served
         if model and (jpegs := _ordinary([np.frombuffer(model.sample, np.uint8)], model)):
-            assert self._batcher is not None
-            await self._batcher.warm_up(model, jpegs[0])
+            await asyncio.gather(*(each.warm_up(model, jpegs[0]) for each in self._batchers))
 
     async def run_in_batch(
         self, tracker: RequestTracker, files: Files, version: str = "", *, embeds: bool = False
@@ -101,10 +104,9 @@ class Core:
                 )
             result, is_counted = asyncio.get_running_loop().create_future(), True
             pending = PendingRequest(model, jpegs, arrived, time.monotonic(), result, embeds)
+            self._batchers[cost > Cost.ORDINARY].submit(pending)
             try:
-                outputs = await (
-                    self._submit_in_turn(pending, cost) if cost else self._submit(pending)
-                )
+                outputs = await result
             except LabelportError as error:
                 self._statistics.count_failure(model)
                 self._metrics.count_images(self.name, error.code, len(files))
@@ -228,15 +230,6 @@ class Core:
             cost: asyncio.Semaphore(max(1, min(each * converters, calls // share)))
             for cost, (each, share) in _TURNS.items()
         }
-
-    def _submit(self, pending: PendingRequest) -> Awaitable[Outputs | None]:
-        assert self._batcher is not None
-        self._batcher.submit(pending)
-        return pending.result
-
-    async def _submit_in_turn(self, pending: PendingRequest, cost: Cost) -> Outputs | None:
-        async with _turn(self._turns[cost], pending.deadline - time.monotonic()):
-            return await self._submit(pending) if pending.model is self.served else None
 
 
 @asynccontextmanager

@@ -7,38 +7,19 @@ them, and passes them to the one network. Separate processes could not use the G
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..faults import LATE
-from ..picture import Faults, Outputs, Picture
+from ..picture import Outputs, Picture
 from ..settings import DecodeSettings, NetworkSettings
+from .backlog import Backlog, Done, Job
 from .buffers import Rows
 from .decoder import Decoder
 from .network_thread import NetworkThread
-
-
-@dataclass
-class Job:
-    pictures: list[Picture]
-    wanted: Set[str]
-    faults: Faults
-    deadline: float
-    done: "Done"
-    # When a lane first took any of its pictures.
-    began: float = 0
-    taken: int = 0
-    finished: int = 0
-    # A row for each picture. They are missing if every picture was late.
-    outputs: Outputs = field(default_factory=dict)
-
-
-Done = Callable[[Job], object]
 
 
 class Engine:
@@ -51,9 +32,8 @@ class Engine:
         gpu: int | None,
         guard: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._batch, self._gpu = decoding.batch, gpu
-        self._guard = guard
-        self._jobs: deque[Job] = deque()
+        self._gpu, self._guard = gpu, guard
+        self._backlog = Backlog(decoding.batch, decoding.lanes)
         self._lock = threading.Condition(threading.Lock())
         # A lane sleeps on a queue of its own. The last to sleep wakes first: its caches are warm.
         self._asleep: list[queue.SimpleQueue[bool]] = []
@@ -73,13 +53,13 @@ class Engine:
         """`done` is called on a lane's thread, once each picture has its row and its fault."""
         job = Job(pictures, wanted, np.empty(len(pictures), np.uint8), deadline, done)
         with self._lock:
-            self._jobs.append(job)
+            self._backlog.add(job)
             self._wake_a_lane()
 
     def wait_for_room(self) -> None:
         """Return once less than a batch of pictures waits for a lane."""
         with self._lock:
-            while sum(len(each.pictures) - each.taken for each in self._jobs) >= self._batch:
+            while self._backlog.is_full:
                 self._lock.wait()
 
     def run_network(self, pixels: Rows, wanted: Set[str]) -> Outputs:
@@ -90,13 +70,13 @@ class Engine:
         with self._lock:
             self._closed = True
             while self._asleep:
-                self._wake_a_lane()
+                self._asleep.pop().put(True)
         for lane in self._lanes:
             lane.join()
         self._network.close()
 
     def _wake_a_lane(self) -> None:
-        if self._asleep:
+        if self._asleep and self._backlog.next_kind():
             self._asleep.pop().put(True)
 
     def _lane(self, decoder: Decoder) -> None:
@@ -106,32 +86,22 @@ class Engine:
                 from . import cuda
 
                 cuda.use(self._gpu)
+            batch = None
             while True:
                 with self._lock:
-                    if not (shares := self._take()):
-                        if self._closed:
-                            return
+                    if batch:
+                        self._backlog.finish(batch)
+                    if batch := self._backlog.take():
+                        self._wake_a_lane()
+                        self._lock.notify()
+                    elif self._closed:
+                        return
+                    else:
                         self._asleep.append(wake_up)
-                if shares:
-                    self._classify(shares, decoder)
+                if batch:
+                    self._classify(batch.shares, decoder)
                 else:
                     wake_up.get()
-
-    def _take(self) -> list[tuple[Job, slice]]:
-        """Up to a batch of waiting images. A job that does not fit is split."""
-        shares, room = [], self._batch
-        while self._jobs and room:
-            job = self._jobs[0]
-            count = min(room, len(job.pictures) - job.taken)
-            shares.append((job, slice(job.taken, job.taken + count)))
-            job.began = job.began or time.monotonic()
-            job.taken, room = job.taken + count, room - count
-            if job.taken == len(job.pictures):
-                self._jobs.popleft()
-        if self._jobs:
-            self._wake_a_lane()
-        self._lock.notify()
-        return shares
 
     def _classify(self, shares: list[tuple[Job, slice]], decoder: Decoder) -> None:
         now, fresh = time.monotonic(), []

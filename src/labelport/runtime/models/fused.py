@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from .. import settings
-from ..engine.scheduler import Engine, Job
+from ..engine.backlog import Job
+from ..engine.scheduler import Engine
 from ..faults import refusal_for
 from ..names import ENCODED, FAULTS, SLOTS, TIMES
 from ..picture import Picture
