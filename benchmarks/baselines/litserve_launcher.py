@@ -41,7 +41,7 @@ def running(config: Config, python: str, model: str, on_gpu: bool) -> Iterator[i
     """LitServe's port, once all its workers are ready."""
     (port,) = free_ports(1)
     settings = asdict(config) | {
-        "model": f"local-dir:{model}" if Path(model).is_dir() else f"hf-hub:{model}",
+        "model": model,
         "device": "cuda" if on_gpu else "cpu",
         "port": port,
     }

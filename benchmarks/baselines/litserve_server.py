@@ -1,4 +1,4 @@
-"""A LitServe server with the same timm weights, in fp16 on a GPU.
+"""A LitServe server with the same weights, in fp16 on a GPU.
 
 It runs as a script, so that it can use another Python, one that has PyTorch.
 """
@@ -6,6 +6,7 @@ It runs as a script, so that it can use another Python, one that has PyTorch.
 import argparse
 import base64
 import io
+from pathlib import Path
 from typing import Any
 
 import litserve
@@ -18,6 +19,23 @@ from torchvision.transforms.v2 import functional
 
 # Each new batch size makes cuDNN plan again, so batches are padded to a multiple of this.
 _MULTIPLE = 8
+_PROCESSOR = "preprocessor_config.json"
+
+
+def _load(name: str) -> tuple[Any, dict[str, Any]]:
+    """The model, and its preprocessing in timm's terms."""
+    is_folder = Path(name).is_dir()
+    if name.startswith("timm/") or (is_folder and not Path(name, _PROCESSOR).exists()):
+        source = "local-dir" if is_folder else "hf-hub"
+        model = timm.create_model(f"{source}:{name}", pretrained=True)
+        return model, timm.data.resolve_model_data_config(model)
+    import transformers
+
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    model.register_forward_hook(lambda _model, _inputs, output: output.logits)
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    config = {"input_size": [model.config.image_size], "crop_pct": 1}
+    return model, config | {"mean": processor.image_mean, "std": processor.image_std}
 
 
 class Classifier(litserve.LitAPI):  # type: ignore[misc]
@@ -30,9 +48,8 @@ class Classifier(litserve.LitAPI):  # type: ignore[misc]
         torch.set_num_threads(self.args.threads)
         self.on_gpu = device != "cpu"
         self.dtype = torch.float16 if self.on_gpu else torch.float32
-        model = timm.create_model(self.args.model, pretrained=True).eval()
-        self.model = model.to(device, self.dtype, memory_format=torch.channels_last)
-        config = timm.data.resolve_model_data_config(model)
+        model, config = _load(self.args.model)
+        self.model = model.eval().to(device, self.dtype, memory_format=torch.channels_last)
         self.size = config["input_size"][-1]
         self.resize = int(self.size / config["crop_pct"])
         self.mean, self.std = (

@@ -3,9 +3,10 @@
 Each gets one more run than was asked for, as a warm-up.
 """
 
+import multiprocessing
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -31,9 +32,10 @@ def _rate(step: Callable[[], int], seconds: float) -> float:
 
 
 def _dali_alone(
-    steps: StepSettings, files: tuple[Path, ...], seconds: float, runs: int
+    repository: Path, files: tuple[Path, ...], seconds: float, runs: int
 ) -> list[float]:
     """As many pipelines as the server has, on full batches, with all the cores to themselves."""
+    steps = StepSettings(repository)
     settings = steps.decode
     if steps.gpu is None:
         settings = replace(settings, lanes=usable_cores(), decode_threads=1)
@@ -52,8 +54,9 @@ def _dali_alone(
         return [sum(pool.map(lane, decoders)) for _ in range(1 + runs)][1:]
 
 
-def _onnx_alone(steps: StepSettings, seconds: float, runs: int) -> list[float]:
+def _onnx_alone(repository: Path, seconds: float, runs: int) -> list[float]:
     """Full batches that are already on the device. On the CPU, a session with default options."""
+    steps = StepSettings(repository)
     settings = steps.network
     shape = (settings.batch, 3, settings.height, settings.width)
     pixels = np.random.default_rng(0).normal(size=shape).astype(np.float32)
@@ -79,9 +82,17 @@ def _onnx_alone(steps: StepSettings, seconds: float, runs: int) -> list[float]:
     return [_rate(step, seconds) for _ in range(1 + runs)][1:]
 
 
-def measure(
-    repository: Path, files: tuple[Path, ...], seconds: float, runs: int
-) -> tuple[list[float], list[float]]:
-    """Images a second in each run, for ONNX Runtime and for DALI."""
-    steps = StepSettings(repository)
-    return _onnx_alone(steps, seconds, runs), _dali_alone(steps, files, seconds, runs)
+def _in_a_process(work: Callable[..., list[float]], *arguments: object) -> list[float]:
+    """The process gives the GPU's memory back when it ends."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def dali(repository: Path, files: tuple[Path, ...], seconds: float, runs: int) -> list[float]:
+    """Images a second in each run."""
+    return _in_a_process(_dali_alone, repository, files, seconds, runs)
+
+
+def onnx(repository: Path, seconds: float, runs: int) -> list[float]:
+    """Images a second in each run."""
+    return _in_a_process(_onnx_alone, repository, seconds, runs)

@@ -1,9 +1,7 @@
 """The runs behind each row of the speed table."""
 
-import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -64,10 +62,8 @@ class Benchmark:
             self._peak(f"labelport, {name}", server.port, self._rest, self._callers)
 
     def stages_alone(self) -> None:
-        # In a process of its own, which gives the GPU's memory back when it ends.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            arguments = (self._repository, self._rest.files, self._seconds / 2, self._runs)
-            onnx, dali = pool.submit(stages.measure, *arguments).result()
+        onnx = stages.onnx(self._repository, self._seconds / 2, self._runs)
+        dali = stages.dali(self._repository, self._rest.files, self._seconds / 2, self._runs)
         self.figures["throughput"] |= {ONNX: {"images_per_s": onnx}, DALI: {"images_per_s": dali}}
 
     def litserve(self, python: str, model: str) -> None:

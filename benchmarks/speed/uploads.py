@@ -4,12 +4,10 @@ python -m benchmarks.speed.uploads --images FOLDER
 """
 
 import argparse
-import multiprocessing
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,10 +98,7 @@ def _fairness(
 def _ceiling(repository: Path, files: tuple[Path, ...], seconds: float, on_gpu: bool) -> Any:
     rates = libraries.measure(files, seconds)
     if on_gpu and files[0].suffix == ".jpg":
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            rates["DALI"] = pool.submit(stages.measure, repository, files, seconds, 1).result()[1][
-                0
-            ]
+        (rates["DALI"],) = stages.dali(repository, files, seconds, runs=1)
     return max(rates.items(), key=lambda each: each[1])
 
 
