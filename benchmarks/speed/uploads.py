@@ -45,7 +45,7 @@ _KINDS = {
     "160x120 JPEG": Kind((160, 120), ".jpg", _JPEG),
     "100x75 PNG": Kind((100, 75), ".png", {}),
 }
-_FLOODS = ("12 MP HEIC", "12 MP progressive JPEG", "500x375 WebP")
+_FLOODS = ("12 MP HEIC", "12 MP progressive JPEG", "12 MP JPEG", "500x375 WebP")
 _MODEST = ("500x375 JPEG", "100x75 PNG")
 _TILES = 8
 
@@ -97,7 +97,8 @@ def _fairness(
 
 def _ceiling(repository: Path, files: tuple[Path, ...], seconds: float, on_gpu: bool) -> Any:
     rates = libraries.measure(files, seconds)
-    if on_gpu and files[0].suffix == ".jpg":
+    # The GPU's hardware decodes no progressive JPEG.
+    if on_gpu and files[0].suffix == ".jpg" and not Image.open(files[0]).info.get("progressive"):
         (rates["DALI"],) = stages.dali(repository, files, seconds, runs=1)
     return max(rates.items(), key=lambda each: each[1])
 

@@ -55,3 +55,11 @@ def test_only_a_mask_that_changes_nothing_is_dropped(mask, inputs):
     core = graph.core((3, 3), {SCORES: (attended, 27)})
     core.opset_import[0].version, core.ir_version = 23, 11
     assert len(rewritten(core)["Attention"].input) == inputs
+
+
+def test_weights_that_the_graph_computes_are_stored_instead():
+    graph = Graph("test")
+    stored = graph.floats(np.arange(6).reshape(2, 3, 1, 1))
+    weights = graph.add("Sub", stored, graph.add("ReduceMean", stored, axes=[1, 2, 3]))
+    core = graph.core((3, 3), {SCORES: (graph.add("Conv", INPUT, weights), 18)})
+    assert rewritten(core).keys().isdisjoint({"Sub", "ReduceMean"})

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from .builder import INPUT, shape_of, widths
-from .editing import Array, Runner, keep_outputs, random_pixels
+from .editing import Array, Runner, inputs_of, keep_outputs, random_pixels
 from .features import descendants
 
 _MASK = 3
@@ -17,7 +17,8 @@ def choose_gpu_kernels(core: onnx.ModelProto) -> None:
     means = [node for node in nodes if node.op_type == "ReduceMean"]
     masked = [node for node in nodes if _has_a_fixed_mask(node, varying)]
     names = [name for node in means for name in (node.input[0], node.output[0])]
-    names += [node.input[_MASK] for node in masked]
+    weights = _computed_weights(core.graph)
+    names += [*(node.input[_MASK] for node in masked), *weights]
     if not names:
         return
     values = Runner(core, names)(random_pixels(2, shape_of(core.graph.input[0])))
@@ -29,7 +30,23 @@ def choose_gpu_kernels(core: onnx.ModelProto) -> None:
     for node in means:
         if _averages_each_channel(values[node.input[0]], mean := values[node.output[0]]):
             _pool_instead(core.graph, node, flat=mean.ndim == 2)
+    for name, node in weights.items():
+        # NFNet and BiT standardize their weights in the graph, on which the GPU's provider aborts.
+        node.output[0] = f"{name}.unused"
+        core.graph.initializer.append(numpy_helper.from_array(values[name], name))
     keep_outputs(core, widths(core))
+
+
+def _computed_weights(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    """The convolutions' weights that a node makes from constants alone, and those nodes."""
+    fixed, made_by = {each.name for each in graph.initializer}, {}
+    for node in graph.node:
+        is_foldable = node.op_type != "DequantizeLinear" and len(node.output) == 1
+        if is_foldable and fixed.issuperset(inputs_of(node)):
+            fixed.update(node.output)
+            made_by[node.output[0]] = node
+    weights = (node.input[1] for node in graph.node if node.op_type == "Conv")
+    return {name: made_by[name] for name in weights if name in made_by}
 
 
 def _has_a_fixed_mask(node: onnx.NodeProto, varying: set[str]) -> bool:
