@@ -96,14 +96,14 @@ def bulk(
         finally:
             job.kill()
             job.wait()
-        errors = output.read_bytes().count(b'"error"')
+        if errors := output.read_bytes().count(b'"error"'):
+            raise SystemExit(f"the job on {kind} wrote {errors} error rows")
     rate = (samples[-1][1] - samples[0][1]) / (samples[-1][0] - samples[0][0])
     return {
         "source": kind,
         "first_row_s": round(first, 2),
         "images_per_s": round(rate, 1),
         "share_of_peak": round(rate / peak, 2),
-        "errors": errors,
         "rows_and_mib": [sample[1:] for sample in samples],
     }
 

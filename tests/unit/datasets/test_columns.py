@@ -1,6 +1,7 @@
 """Parquet, Arrow, JSON Lines, and a folder's metadata table."""
 
 import json
+import os
 import pickle
 
 import pytest
@@ -68,6 +69,12 @@ def test_row_groups_that_are_read_ahead_keep_their_order_and_their_own_damage(tm
     data = bytearray(records.arrow(rows, group_rows=70))
     data[data.index(IMAGES[1][-200:-180])] ^= 1
     assert contents(stored(tmp_path, data)) == expected
+
+
+def test_the_threads_that_read_ahead_do_not_disturb_one_another(tmp_path):
+    rows = [{"image": IMAGES[0] + b"<row %d>" % n} for n in range(2000)]
+    (path := tmp_path / os.fsdecode(b"caf\xe9.parquet")).write_bytes(records.arrow(rows))
+    assert contents(path) == [(row["image"], None) for row in rows]
 
 
 def test_damage_costs_only_the_rows_that_it_reaches(tmp_path):

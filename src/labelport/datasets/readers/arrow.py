@@ -38,26 +38,25 @@ def read(path: Location, options: SourceOptions) -> Iterator[Item]:
         magic = file.read(4)
         file.seek(0)
         try:
-            if magic == b"PAR1":
-                yield from _parquet(path, file, options)
-            else:
+            if magic != b"PAR1":
                 yield from _arrow(path, file, options, is_stream=magic != b"ARRO")
+            elif isinstance(path, Path):
+                # Threads can share Arrow's own file. A Python file has one position for them all.
+                with pa.OSFile(bytes(path)) as own:
+                    yield from _parquet(path, own, options)
+            else:
+                yield from _parquet(path, file, options)
         except _ERRORS as error:
             raise CannotRun(f"{path} is damaged or cut short: {_reason(error)}") from None
 
 
 def _parquet(path: Location, file: BinaryIO, options: SourceOptions) -> Iterator[Item]:
-    # Arrow's wrapper lets the threads take turns at the one file.
-    source = pa.PythonFile(file, "r")
-    table = pq.ParquetFile(source, **_PARQUET)
+    table = pq.ParquetFile(file, **_PARQUET)
     if not table.metadata.num_rows:
         return
     first = next(table.iter_batches(_BATCH_ROWS, use_threads=False))
     fields, number = _fields(path, table.schema_arrow, first, options), 0
-    # In a remote file, each jump between the threads' places would fetch a block again.
-    largest_ahead = _LARGEST_GROUP_AHEAD if isinstance(path, Path) else 0
-    groups = _row_groups(source, table.metadata, fields.used(), largest_ahead)
-    for group, batches in enumerate(groups):
+    for group, batches in enumerate(_row_groups(file, table.metadata, fields.used())):
         end = number + table.metadata.row_group(group).num_rows
         reason = "it holds fewer rows than it says"
         try:
@@ -72,13 +71,11 @@ def _parquet(path: Location, file: BinaryIO, options: SourceOptions) -> Iterator
         number = end
 
 
-def _row_groups(
-    source: Any, metadata: Any, columns: list[str], largest_ahead: int
-) -> Iterator[Iterator[Any]]:
+def _row_groups(file: BinaryIO, metadata: Any, columns: list[str]) -> Iterator[Iterator[Any]]:
     """Each group's batches. Unpacking is most of a job's work, so it runs ahead on threads."""
 
     def batches(group: int) -> Iterator[Any]:
-        table = pq.ParquetFile(source, metadata=metadata, **_PARQUET)
+        table = pq.ParquetFile(file, metadata=metadata, **_PARQUET)
         yield from table.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
 
     def after(first: Future[Any], rest: Iterator[Any]) -> Iterator[Any]:
@@ -89,7 +86,8 @@ def _row_groups(
         ahead: deque[Iterator[Any]] = deque()
         for group in range(metadata.num_row_groups):
             each = batches(group)
-            if metadata.row_group(group).total_byte_size <= largest_ahead:
+            is_small = metadata.row_group(group).total_byte_size <= _LARGEST_GROUP_AHEAD
+            if is_small and isinstance(file, pa.OSFile):
                 each = after(pool.submit(next, each, None), each)
             ahead.append(each)
             if len(ahead) > _GROUPS_AHEAD:

@@ -31,7 +31,7 @@ def choose_gpu_kernels(core: onnx.ModelProto) -> None:
         if _averages_each_channel(values[node.input[0]], mean := values[node.output[0]]):
             _pool_instead(core.graph, node, flat=mean.ndim == 2)
     for name, node in weights.items():
-        # NFNet and BiT standardize their weights in the graph, on which the GPU's provider aborts.
+        # NFNet standardizes its weights in the graph. With channels last, ONNX Runtime then aborts.
         node.output[0] = f"{name}.unused"
         core.graph.initializer.append(numpy_helper.from_array(values[name], name))
     keep_outputs(core, widths(core))
