@@ -20,9 +20,10 @@ class ServedModel:
     http_socket: str
     metrics_socket: str
     slots_folder: str
-    # The images in a batch, and the slots that each worker has.
+    # The images in a batch, the slots that each worker has, and how many are for large JPEGs.
     batch: int
     slots: int
+    large_slots: int
     slot_bytes: int
     # The threads that convert each class of other files.
     converters: int

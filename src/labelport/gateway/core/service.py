@@ -70,8 +70,10 @@ class Core:
             count = max(2, min(model.slots, self._max_triton_calls // 2))
             first = self._worker.number * model.slots
             slots = range(first, first + count)
+            large = max(1, count * model.large_slots // model.slots)
             self._batchers = [
-                Batcher(self.upstream, self._statistics, each) for each in (slots[:-1], slots[-1:])
+                Batcher(self.upstream, self._statistics, each)
+                for each in (slots[:-large], slots[-large:])
             ]
             self._limit_calls(max(1, self._max_triton_calls - count), model.converters)
         if model:

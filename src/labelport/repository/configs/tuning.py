@@ -25,8 +25,10 @@ class Tuning:
     batch_pixels: int = 128_000_000
     # Whether any GPU may have a hardware JPEG decoder.
     jpeg_hardware: bool = True
-    # Each gateway worker's slots of shared memory, for a batch each. One is for large JPEGs.
+    # The slots of shared memory that each gateway worker has, for a batch each.
     slots: int = 4
+    # Those of them that are kept for large JPEGs.
+    large_slots: int = 1
     slot_bytes: int = 8 << 20
     # The threads that each instance of `admit` has for each class of conversions.
     convert_threads: int = 2
@@ -56,7 +58,8 @@ def for_cpu(cores: int, *, fused: bool) -> Tuning:
         decode_threads=min(4, max(1, cores // 2)),
         network_instances=sessions,
         network_threads=cores // sessions,
-        slots=_between(4, sessions // 2 + 3, 7),
+        large_slots=(half := _between(3, sessions // 2 + 2, 6)),
+        slots=2 * half,
     )
 
 

@@ -119,6 +119,7 @@ class Workdir:
             slots_folder=str(self.private),
             batch=tuning.batch,
             slots=tuning.slots,
+            large_slots=tuning.large_slots,
             slot_bytes=tuning.slot_bytes,
             converters=tuning.admit_instances * tuning.convert_threads,
             sample=(files / stored.SAMPLE).read_bytes().rstrip(b"\0"),
