@@ -9,7 +9,6 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -48,7 +47,7 @@ def _row(model: str, photos: tuple[Path, ...], seconds: float) -> str:
         config = litserve_launcher.configs(usable_cores(), bool(gpus))[0]
         with litserve_launcher.running(config, sys.executable, model, bool(gpus)) as port:
             callers = 2 * config.workers * config.batch
-            rival = peak(port, replace(traffic, protocol="litserve"), callers)
+            rival = peak(port, Traffic("litserve", photos), callers)
     alone = f"{onnx:,.0f} | {dali:,.0f} | {ours / min(onnx, dali):.0%}"
     return f"| `{model}` | {ours:,.0f} | {alone} | {rival:,.0f} | {ours / rival:.1f} |"
 

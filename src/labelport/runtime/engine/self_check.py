@@ -34,6 +34,6 @@ def check_network(answers: list[NDArray[np.float32]]) -> None:
     """The scores at each batch size, with one picture in every row."""
     rows = np.concatenate(answers)
     if np.isnan(rows).any():
-        raise RuntimeError("the network's scores are NaN on this GPU; build the model again")
+        raise RuntimeError("the network's scores are NaN on this GPU; build it again with --force")
     if abs(rows - rows[0]).sum(axis=1).max() > 0.25 * max(1, abs(rows[0]).sum()):
         raise RuntimeError(f"the network's answer depends on the batch's size; {_ADVICE}")
