@@ -6,6 +6,7 @@ It runs as a script, so that it can use another Python, one that has PyTorch.
 import argparse
 import base64
 import io
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,21 @@ import litserve
 import pillow_heif
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms.v2 import functional
 
 # Each new batch size makes cuDNN plan again, so batches are padded to a multiple of this.
 _MULTIPLE = 8
-_PROCESSOR = "preprocessor_config.json"
+_CONFIG = "config.json"
 
 
 def _load(name: str) -> tuple[Any, dict[str, Any]]:
     """The model, and its preprocessing in timm's terms."""
     is_folder = Path(name).is_dir()
-    if name.startswith("timm/") or (is_folder and not Path(name, _PROCESSOR).exists()):
+    stored = Path(name, _CONFIG) if is_folder else Path(hf_hub_download(name, _CONFIG))
+    if "model_type" not in json.loads(stored.read_bytes()):
         source = "local-dir" if is_folder else "hf-hub"
         model = timm.create_model(f"{source}:{name}", pretrained=True)
         return model, timm.data.resolve_model_data_config(model)
