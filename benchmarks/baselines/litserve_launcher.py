@@ -21,6 +21,11 @@ class Config:
     api_servers: int
     threads: int = 1
 
+    @property
+    def callers(self) -> int:
+        """Two batches for each worker keep it at its peak."""
+        return 2 * self.workers * self.batch
+
     def __str__(self) -> str:
         return f"LitServe, {self.decoder}, {self.workers} workers, batches of {self.batch}"
 

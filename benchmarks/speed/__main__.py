@@ -8,7 +8,6 @@ It prints a table, and writes speed.json and speed.png to --output.
 import argparse
 import json
 import platform
-import subprocess
 import sys
 import tempfile
 from importlib.metadata import version
@@ -18,13 +17,13 @@ from typing import Any
 from labelport.machine.cores import usable_cores
 from labelport.machine.gpus import find_gpus
 from labelport.spec import DEFAULT_MODEL
-from tests.support.servers import LABELPORT
 
 from ..baselines import litserve_launcher
 from ..generator import Generator
 from ..photos import jpegs_in
 from . import report
 from .measurements import Benchmark
+from .repositories import build
 
 _GPU_VARIANTS = ("--layout ensemble", "--jpeg-decoder hardware-trusted", "--jpeg-decoder cuda")
 
@@ -62,9 +61,7 @@ def main() -> None:
         litserve_launcher.require(args.litserve_python)
     args.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, Generator() as generator:
-        repository = Path(scratch, "repository")
-        flags = [f"--model={args.model}", f"--device={args.device}", f"--repository={repository}"]
-        subprocess.run([*LABELPORT, "build", *flags], check=True, stdout=sys.stderr)
+        repository = build(Path(scratch), args.model, f"--device={args.device}")
         seconds = args.seconds or (2 if on_gpu else 10)
         benchmark = Benchmark(generator, repository, photos, on_gpu, seconds, args.runs)
         figures = benchmark.figures

@@ -70,10 +70,9 @@ class Benchmark:
         traffic = replace(self._rest, protocol="litserve")
         for config in litserve_launcher.configs(usable_cores(), self._on_gpu):
             with litserve_launcher.running(config, python, model, self._on_gpu) as port:
-                callers = 2 * config.workers * config.batch
                 # An extra warm-up, which is not reported.
-                self._run(port, traffic, Load(self._seconds, callers))
-                self._peak(str(config), port, traffic, callers)
+                self._run(port, traffic, Load(self._seconds, config.callers))
+                self._peak(str(config), port, traffic, config.callers)
                 self._latency(str(config), port, traffic, (0.5, 0.9))
 
     def _protocols(self, server: Server) -> dict[str, tuple[int, Traffic]]:

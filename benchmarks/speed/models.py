@@ -6,7 +6,6 @@ It needs the `export` extra and litserve.
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,11 +13,12 @@ from statistics import median
 
 from labelport.machine.cores import usable_cores
 from labelport.machine.gpus import find_gpus
-from tests.support.servers import LABELPORT, Server
+from tests.support.servers import Server
 
 from ..baselines import litserve_launcher, stages
 from ..generator import API_KEY, Generator, Load, Traffic, saturating_callers
 from ..photos import answers_at_rest, jpegs_in
+from .repositories import build
 
 _MODELS = (
     "timm/convnext_tiny.fb_in1k",
@@ -36,9 +36,7 @@ def _row(model: str, photos: tuple[Path, ...], seconds: float) -> str:
 
     gpus = len(find_gpus().usable)
     with tempfile.TemporaryDirectory() as scratch, Generator() as generator:
-        repository = Path(scratch, "repository")
-        build = [*LABELPORT, "build", f"--model={model}", f"--repository={repository}"]
-        subprocess.run(build, check=True, stdout=sys.stderr)
+        repository = build(Path(scratch), model)
         with Server(repository, f"--api-key={API_KEY}", gateway=True) as server:
             traffic = Traffic("rest", photos, answers_at_rest(server.http_url, photos))
             ours = peak(server.port, traffic, saturating_callers(gpus))
@@ -46,8 +44,7 @@ def _row(model: str, photos: tuple[Path, ...], seconds: float) -> str:
         dali = median(stages.dali(repository, photos, seconds / 2, _RUNS))
         config = litserve_launcher.configs(usable_cores(), bool(gpus))[0]
         with litserve_launcher.running(config, sys.executable, model, bool(gpus)) as port:
-            callers = 2 * config.workers * config.batch
-            rival = peak(port, Traffic("litserve", photos), callers)
+            rival = peak(port, Traffic("litserve", photos), config.callers)
     alone = f"{onnx:,.0f} | {dali:,.0f} | {ours / min(onnx, dali):.0%}"
     return f"| `{model}` | {ours:,.0f} | {alone} | {rival:,.0f} | {ours / rival:.1f} |"
 

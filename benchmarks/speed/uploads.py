@@ -4,7 +4,6 @@ python -m benchmarks.speed.uploads --images FOLDER
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,11 +16,12 @@ from PIL import Image, ImageOps
 from labelport.machine.cores import usable_cores
 from labelport.machine.gpus import find_gpus
 from labelport.spec import DEFAULT_MODEL
-from tests.support.servers import LABELPORT, Server
+from tests.support.servers import Server
 
 from ..baselines import libraries, litserve_launcher, stages
 from ..generator import API_KEY, Generator, Load, Stream, Traffic, saturating_callers
 from ..photos import jpegs_in
+from .repositories import build
 
 Files = dict[str, tuple[Path, ...]]
 
@@ -123,9 +123,8 @@ def main() -> None:
     if not (args.no_litserve or args.no_rates):
         litserve_launcher.require(args.litserve_python)
     with tempfile.TemporaryDirectory() as scratch, Generator() as generator:
-        files, repository = _write(jpegs_in(args.images), Path(scratch)), Path(scratch, "built")
-        build = [*LABELPORT, "build", f"--model={args.model}", f"--repository={repository}"]
-        subprocess.run(build, check=True, stdout=sys.stderr)
+        files = _write(jpegs_in(args.images), Path(scratch))
+        repository = build(Path(scratch), args.model)
         with Server(repository, f"--api-key={API_KEY}", gateway=True) as server:
             modest = Load(2 * seconds, rate=1000 if gpus else 5, warm_up=load.warm_up)
             fairness = _fairness(generator, server.port, files, modest, args.flood_callers)
