@@ -23,7 +23,16 @@ from .errors import (
     Unavailable,
     UntrustedCertificate,
 )
-from .results import Embedding, Explanation, ModelInfo, Pixels, Predictions, Result, require_numbers
+from .results import (
+    Embedding,
+    Explanation,
+    ModelInfo,
+    Pixels,
+    Predictions,
+    Result,
+    require_numbers,
+    require_scores,
+)
 from .shared_lock import SharedLock
 from .sources import Source
 from .transports.triton_errors import BatchFailed
@@ -128,7 +137,7 @@ class AsyncClient:
             top = await self._retried(partial(self._send, data, top_k, cut))
         # A model that scales each picture by its contrast has no answer for the blank probe.
         if data != PROBE_IMAGE:
-            require_numbers(each.score for each in top)
+            require_scores(each.score for each in top)
         return top
 
     async def classify_views(
@@ -148,7 +157,7 @@ class AsyncClient:
         async with self._deadline(timeout):
             send = partial(self._transport.classify_views, await self._read(source), top_k)
             tops = [each for part in await self._in_parts(send, cut) for each in part]
-        require_numbers(each.score for top in tops for each in top)
+        require_scores(each.score for top in tops for each in top)
         return tops
 
     async def pixels(
@@ -187,7 +196,7 @@ class AsyncClient:
         async with self._deadline(timeout):
             send = partial(self._transport.explain, await self._read(source), index)
             explanation = await self._retried(send, again=True)
-        require_numbers([explanation.score, *map(sum, explanation.heatmap)])
+        require_scores([explanation.score, *map(sum, explanation.heatmap)])
         return explanation
 
     async def classify_many(

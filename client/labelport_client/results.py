@@ -56,8 +56,13 @@ class Embedding(list[float]):
 
 def require_numbers(values: Iterable[float]) -> None:
     """Raise for the NaN or infinity that a model gives when it overflows or divides by zero."""
-    if not sum(values) < math.inf:
+    if not math.isfinite(sum(values)):
         raise BadRequest("the model's output for this image is NaN or infinite")
+
+
+def require_scores(scores: Iterable[float]) -> None:
+    """The same, except that a raw score may be minus infinity, which is the logarithm of 0."""
+    require_numbers(each for each in scores if each != -math.inf)
 
 
 @dataclass(frozen=True)

@@ -55,3 +55,16 @@ def test_a_job_gets_an_error_row(server, tmp_path):
     labelport("classify", *files, "--url", server.url, "--output", output, status=1)
     black, red = map(json.loads, output.read_text().splitlines())
     assert ("NaN" in black["error"]["message"], red["predictions"][0]["label"]) == (True, "red")
+
+
+def test_an_embedding_of_minus_infinity_is_refused_too(tmp_path):
+    flags = colour_model(tmp_path)
+    model = onnx.load(tmp_path / "colours.onnx")
+    model.graph.node[0].input[0] = "logarithm"
+    model.graph.node.insert(0, onnx.helper.make_node("Log", ["size"], ["logarithm"]))
+    model.graph.node.insert(0, onnx.helper.make_node("Abs", ["input"], ["size"]))
+    onnx.save(model, tmp_path / "colours.onnx")
+    with Server(tmp_path / "repository", *flags, gateway=True) as server:
+        for data in BLACK:
+            reply = httpx.post(f"{server.url}/v1/embed", content=data)
+            assert (reply.status_code, "infinite" in reply.text) == (400, True)

@@ -21,7 +21,7 @@ from labelport_client import (
     View,
     contract,
 )
-from labelport_client.results import require_numbers
+from labelport_client.results import require_scores
 from labelport_client.views import views_from_text
 
 from ...runtime import names
@@ -89,7 +89,7 @@ async def classify_image(
     if is_whole and (found := await core.run_in_batch(tracker, [np.frombuffer(data, np.uint8)])):
         model, outputs = found
         best = best_classes(outputs[names.PROBABILITIES][0], top_k)
-        require_numbers(score for _, score in best)
+        require_scores(score for _, score in best)
         top = Predictions(
             [Prediction(at, model.labels[at], round(score, 6)) for at, score in best],
             model.info.version,
