@@ -13,6 +13,7 @@ from labelport.repository.manifest import read_manifest
 from labelport_client import Client, LabelportError, View
 from tests.support.commands import labelport
 from tests.support.pictures import jpeg
+from tests.support.processes import frozen
 from tests.support.servers import LABELPORT, Gateway, Server, free_ports, wait_for
 
 
@@ -47,8 +48,10 @@ def test_it_survives_a_cleaned_tmpdir_and_stops_past_a_caller_who_never_reads(
         Server(tiny_repository, gateway=True, env={"TMPDIR": str(temporary)}) as server,
         Client(server.url, retries=0) as client,
     ):
-        for each in temporary.iterdir():
-            shutil.rmtree(each) if each.is_dir() else each.unlink()
+        # The server would otherwise begin to remake the folder while it is being removed.
+        with frozen(server.family()[0]):
+            for each in temporary.iterdir():
+                shutil.rmtree(each) if each.is_dir() else each.unlink()
         wait_for(lambda: "Serving again" in server.log, "the restart")
         assert wait_for(views, "a view")
 
