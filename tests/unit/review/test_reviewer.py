@@ -109,6 +109,23 @@ def test_the_shadow_gets_its_share_a_few_at_a_time_and_capture_sees_every_image(
     assert len(rig.captures) == 1000
 
 
+def test_images_that_come_one_by_one_wait_to_go_to_the_shadow_together(monkeypatch):
+    monkeypatch.setattr("labelport.gateway.review.shadow.time.monotonic", lambda: 0)
+    rig = Rig(monkeypatch, outputs(SURE))
+    answers = Answers(described(), [outputs(SURE)])
+
+    async def one_by_one():
+        for _ in range(3):
+            rig.models.default.after_classifying([np.uint8([1])], answers, "id")
+            await asyncio.sleep(0)
+        assert rig.group_sizes == []
+        monkeypatch.setattr("labelport.gateway.review.shadow.time.monotonic", lambda: 1)
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+
+    asyncio.run(one_by_one())
+    assert rig.group_sizes == [3]
+
+
 @pytest.mark.parametrize(
     ("images", "size", "kept"), [(200, 1, 128), (5, 10 << 20, 3), (2, 40 << 20, 1)]
 )

@@ -1,6 +1,7 @@
 """Send images that callers have had answered to a second model, while the server has room."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from enum import StrEnum
@@ -19,6 +20,9 @@ from .answer import Answer, Case
 # What may wait in one worker. One image is let in whatever its size.
 _MOST_IMAGES = 128
 _MOST_BYTES = 32 << 20
+# In seconds. All workers send on the same beat, so that their images share the shadow's batches.
+# Many small batches would take far more of the GPU from callers.
+_BEAT = 0.1
 
 
 class Outcome(StrEnum):
@@ -73,6 +77,8 @@ class Shadow:
         """A few at a time, so that little of the shadow's work has begun when load comes."""
         while self._waiting:
             at_once = max(1, self._model.light_load // self._worker.settings.workers)
+            if len(self._waiting) < at_once:
+                await asyncio.sleep(_BEAT - time.monotonic() % _BEAT)
             cases = [self._waiting.popleft() for _ in range(min(at_once, len(self._waiting)))]
             self._waiting_bytes -= sum(len(case.image) for case in cases)
             if self._is_busy():
