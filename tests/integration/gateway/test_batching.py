@@ -21,7 +21,7 @@ from labelport_client import Client, LabelportError
 from tests.support.pictures import jpeg, picture, saved
 from tests.support.processes import frozen
 from tests.support.queues import all_places_are_free, metric
-from tests.support.servers import Server, wait_for
+from tests.support.servers import LABELPORT, Server, wait_for
 from tests.support.triton_client import Stock
 
 QUEUE = 12
@@ -31,7 +31,10 @@ PNG = saved(picture(), "PNG")
 @pytest.fixture(scope="module")
 def small(tiny_repository):
     flags = (f"--max-queue={QUEUE}", "--workers=2")
-    with Server(tiny_repository, *flags, gateway=True) as running:
+    # Each core gets a converter, and the queue must have room for a file in each of them.
+    two_cores = ",".join(str(core) for core in sorted(os.sched_getaffinity(0))[:2])
+    command = ["taskset", "-c", two_cores, *LABELPORT]
+    with Server(tiny_repository, *flags, command=command, gateway=True) as running:
         yield running
         assert "Traceback" not in running.log
 
@@ -242,4 +245,6 @@ def test_only_this_user_can_reach_triton_and_the_uploads(server):
     assert {stat.S_IMODE(each.stat().st_mode) for each in arenas(server)} == {0o600}
     connections = server.triton().net_connections("all")
     assert {each.family for each in connections} == {socket.AF_UNIX}
-    assert {each.laddr.rpartition("/")[0] for each in connections if each.laddr} == {str(folder)}
+    # On a GPU, NVIDIA's driver opens a socket of its own in every process that uses it.
+    ours = [each.laddr for each in connections if each.laddr and "@cuda-uvmfd-" not in each.laddr]
+    assert {each.rpartition("/")[0] for each in ours} == {str(folder)}, ours
