@@ -63,6 +63,12 @@ def serve_with(workdir: type) -> None:
         main()
 
 
+def on_cores(count: int) -> list[str]:
+    """The `labelport` command, kept to so many cores. Its numbers of processes follow from them."""
+    cores = sorted(os.sched_getaffinity(0))[:count]
+    return ["taskset", "-c", ",".join(map(str, cores)), *LABELPORT]
+
+
 class Running:
     """`with Running(command) as it:` waits until it prints "Ready:", and stops it afterwards."""
 

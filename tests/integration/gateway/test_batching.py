@@ -21,7 +21,7 @@ from labelport_client import Client, LabelportError
 from tests.support.pictures import jpeg, picture, saved
 from tests.support.processes import frozen
 from tests.support.queues import all_places_are_free, metric
-from tests.support.servers import LABELPORT, Server, wait_for
+from tests.support.servers import Server, on_cores, wait_for
 from tests.support.triton_client import Stock
 
 QUEUE = 12
@@ -32,9 +32,7 @@ PNG = saved(picture(), "PNG")
 def small(tiny_repository):
     flags = (f"--max-queue={QUEUE}", "--workers=2")
     # Each core gets a converter, and the queue must have room for a file in each of them.
-    two_cores = ",".join(str(core) for core in sorted(os.sched_getaffinity(0))[:2])
-    command = ["taskset", "-c", two_cores, *LABELPORT]
-    with Server(tiny_repository, *flags, command=command, gateway=True) as running:
+    with Server(tiny_repository, *flags, command=on_cores(2), gateway=True) as running:
         yield running
         assert "Traceback" not in running.log
 

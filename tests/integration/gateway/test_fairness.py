@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.support.pictures import jpeg, picture, saved
 from tests.support.processes import frozen
-from tests.support.servers import LABELPORT, Server, wait_for
+from tests.support.servers import Server, on_cores, wait_for
 
 QUEUE = 16
 SLOW = saved(Image.new("RGB", (2000, 1500)), "WEBP")
@@ -22,12 +22,7 @@ SLOW = saved(Image.new("RGB", (2000, 1500)), "WEBP")
 def server(tiny_repository):
     flags = (f"--max-queue={QUEUE}", "--workers=2")
     # On one core, one slow file is converted at a time.
-    with Server(
-        tiny_repository,
-        *flags,
-        command=["taskset", "-c", str(min(os.sched_getaffinity(0))), *LABELPORT],
-        gateway=True,
-    ) as running:
+    with Server(tiny_repository, *flags, command=on_cores(1), gateway=True) as running:
         yield running
 
 

@@ -60,6 +60,8 @@ def test_every_port_gives_the_same_embedding_and_the_same_errors(ensemble, url):
 def test_embeddings_and_heat_maps_share_batches_whatever_the_format(ensemble):
     stock = Stock(ensemble)
     index = tensor(grpc, "INDEX", np.array([[-1]], np.int32))
+    # Each instance may get a lone image, with one more on its way. The rest make two batches.
+    most_batches = len(ensemble.backends("preprocess") + ensemble.backends("network")) + 3
     for model, more in (("embed", []), ("explain", [index])):
         before = ensemble.statistics(model)
         answers = queue.SimpleQueue()
@@ -72,7 +74,7 @@ def test_embeddings_and_heat_maps_share_batches_whatever_the_format(ensemble):
         assert [answers.get(timeout=60) for _ in range(16)] == [None] * 16
         after = ensemble.statistics(model)
         assert after["inference_count"] - before["inference_count"] == 16
-        assert after["execution_count"] - before["execution_count"] <= 5
+        assert after["execution_count"] - before["execution_count"] <= most_batches
 
 
 def test_in_a_montage_the_heat_lies_on_the_photo_that_was_asked_for(server, photos):

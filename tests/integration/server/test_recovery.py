@@ -15,7 +15,7 @@ import pytest
 from labelport_client import Client, LabelportError, Unavailable
 from tests.support.pictures import jpeg
 from tests.support.processes import frozen, living
-from tests.support.servers import Server, wait_for
+from tests.support.servers import Server, on_cores, wait_for
 from tests.support.triton_client import Stock
 
 FILES = [jpeg(seed) for seed in range(6)]
@@ -24,7 +24,8 @@ FILES = [jpeg(seed) for seed in range(6)]
 @pytest.fixture(scope="module")
 def server(tiny_repository):
     """These tests restart its Triton, and each leaves it serving again."""
-    with Server(tiny_repository, "--layout=ensemble", gateway=True) as running:
+    # On two cores, each step has one process.
+    with Server(tiny_repository, "--layout=ensemble", command=on_cores(2), gateway=True) as running:
         yield running
 
 

@@ -110,7 +110,7 @@ def test_the_shadow_gets_its_share_a_few_at_a_time_and_capture_sees_every_image(
 
 
 def test_images_that_come_one_by_one_wait_to_go_to_the_shadow_together(monkeypatch):
-    monkeypatch.setattr("labelport.gateway.review.shadow.time.monotonic", lambda: 0)
+    monkeypatch.setattr("time.monotonic", lambda: 0)
     rig = Rig(monkeypatch, outputs(SURE))
     answers = Answers(described(), [outputs(SURE)])
 
@@ -119,7 +119,7 @@ def test_images_that_come_one_by_one_wait_to_go_to_the_shadow_together(monkeypat
             rig.models.default.after_classifying([np.uint8([1])], answers, "id")
             await asyncio.sleep(0)
         assert rig.group_sizes == []
-        monkeypatch.setattr("labelport.gateway.review.shadow.time.monotonic", lambda: 1)
+        monkeypatch.setattr("time.monotonic", lambda: 1)
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
     asyncio.run(one_by_one())
