@@ -165,6 +165,11 @@ class ModelInfo:
         known.update(mean=tuple(document["mean"]), std=tuple(document["std"]))
         return cls(**known)
 
+    @property
+    def can_leak_pixels(self) -> bool:
+        """Whether the decoder could show an earlier image, so that the server refuses `preview`."""
+        return self.hardware_decoder and not self.pads_jpegs
+
     def require_text(self) -> None:
         """Raise a `BadRequest` unless the model embeds text."""
         if not self.reads_text:

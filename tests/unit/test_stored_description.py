@@ -28,3 +28,14 @@ def test_what_is_stored_wins_over_the_defaults():
     stored = json.loads(released_description()) | {"width": 96, "pads_jpegs": True}
     info = read_description(json.dumps(stored))
     assert (info.width, info.pads_jpegs) == (96, True)
+
+
+def test_only_a_hardware_decoder_with_no_padding_can_leak_pixels():
+    def can_leak(hardware_decoder, pads_jpegs):
+        decoder = {"hardware_decoder": hardware_decoder, "pads_jpegs": pads_jpegs}
+        stored = json.loads(released_description()) | decoder
+        return read_description(json.dumps(stored)).can_leak_pixels
+
+    assert can_leak(hardware_decoder=True, pads_jpegs=False)
+    assert not can_leak(hardware_decoder=True, pads_jpegs=True)
+    assert not can_leak(hardware_decoder=False, pads_jpegs=False)

@@ -73,8 +73,7 @@ class TritonTransport(ABC):
 
     async def pixels(self, data: bytes, cut: Cut) -> NDArray[np.float32]:
         info = await self.model_info()
-        # The server refuses a preview from a decoder that could show another caller's pixels.
-        can_leak = info is not None and info.hardware_decoder and not info.pads_jpegs
+        can_leak = info is not None and info.can_leak_pixels
         is_preview = cut == WHOLE and not can_leak
         model = self._named(contract.PREVIEW_MODEL if is_preview else contract.CUT_MODEL)
         found = await self.infer(model, _inputs(data, cut), {PIXELS: 0})

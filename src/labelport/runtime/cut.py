@@ -9,6 +9,8 @@ from . import names
 from .refusal import Refusal, too_large
 
 MOST_PIXELS_CUT = names.MOST_VIEWS * 512**2
+# `five_crop` gives the four corners and the centre.
+CROPS = 5
 _SIZES = range(16, 1025)
 
 
@@ -37,7 +39,12 @@ class Cut(NamedTuple):
     def results(self) -> int:
         if self.views:
             return len(self.views)
-        return 5 if self.five_crop else 1
+        return CROPS if self.five_crop else 1
+
+    def result_size(self, model_height: int, model_width: int) -> tuple[int, int]:
+        """The height and width of each result, which has the shape of the model's input."""
+        height = self.size or model_height
+        return height, height * model_width // model_height
 
     def check(self, max_images: int) -> None:
         """Raise a `Refusal` unless one run of `cut` can do this."""

@@ -36,8 +36,7 @@ class Cutting:
     def inputs(self) -> dict[str, NDArray[Any]]:
         whole = self._whole()
         views = [_shrunk(view, whole.shrunk) for view in self._views(*whole.size)]
-        height = self._cut.size or self._settings.size
-        width = height * self._settings.width // self._settings.size
+        height, width = self._cut.result_size(self._settings.size, self._settings.width)
         canvas = geometry.canvas_for(views, max(height, width))
         file_width, file_height = (math.ceil(side / whole.shrunk) for side in whole.size)
         table = geometry.table(views, file_width, file_height, canvas)

@@ -45,6 +45,7 @@ class Gateway:
 
     async def describe(self):
         info = SimpleNamespace(version="v", size=SIDE, width=SIDE, hardware_decoder=False)
+        info.can_leak_pixels = False
         info.activation = "softmax"
         info.max_bytes = 1000
         info.max_images = 1

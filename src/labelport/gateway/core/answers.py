@@ -11,6 +11,7 @@ from labelport_client import BadRequest, LabelportError, ModelInfo, TooLarge
 from labelport_client.errors import NO_TEXT_ENCODER
 
 from ...runtime import names
+from ...runtime.cut import CROPS
 from ...runtime.picture import Outputs
 from ...runtime.settings import TextSettings
 
@@ -71,7 +72,7 @@ def checked(outputs: Outputs, info: ModelInfo) -> Outputs | LabelportError:
 def check_prediction_count(images: int, top_k: int, model: Described) -> None:
     """A worker writes them in one go. The scores of five crops always fit."""
     count = images * min(top_k, len(model.labels))
-    if images > 5 and count > _MOST_PREDICTIONS:
+    if images > CROPS and count > _MOST_PREDICTIONS:
         limit = f"the limit is {_MOST_PREDICTIONS:,}; ask for fewer classes, or fewer images"
         raise TooLarge(f"the answer would list {count:,} predictions; {limit}")
 

@@ -175,8 +175,8 @@ def _check(ask: Ask, files: int, info: ModelInfo) -> None:
 
 def _pixel_bytes(ask: Ask, info: ModelInfo) -> int:
     """The size of one file's answer, at three floats for each pixel."""
-    height = ask.cut.size if ask.cut and ask.cut.size else info.size
-    width = height * info.width // info.size
+    cut = ask.cut or Cut()
+    height, width = cut.result_size(info.size, info.width)
     return ask.results * height * width * 3 * np.dtype(np.float32).itemsize
 
 

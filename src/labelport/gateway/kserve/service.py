@@ -36,7 +36,7 @@ class KServe:
         info = described.info
         if request.version not in ("", described.number):
             raise _unknown_version(request.model, request.version)
-        if task == names.PREVIEW and info.hardware_decoder and not info.pads_jpegs:
+        if task == names.PREVIEW and info.can_leak_pixels:
             raise BadRequest(f"this decoder can show others' pixels; call '{names.CUT_VIEWS}'")
         check_outputs(task, request.outputs)
         texts, inputs = take_texts(task, request.inputs)
